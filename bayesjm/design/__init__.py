@@ -1,0 +1,1 @@
+"""Formulas and tables in, a validated specification and cohort out."""
