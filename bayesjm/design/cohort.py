@@ -26,7 +26,7 @@ class Cohort:
     subject: np.ndarray  # (visit,): position in ids
     y: np.ndarray  # (visit, marker): NaN where missing
     trials: np.ndarray  # (visit, marker): 1 but for a binomial marker
-    source: np.ndarray  # (visit,): position in the user's table
+    source: np.ndarray  # (visit,): position in the user's table; -1 for a row made from event_data
     entry: np.ndarray  # (subject,): 0 without delayed entry
     stop: np.ndarray  # (subject,): the time of the event or censoring; 0 without an event model
     cause: np.ndarray  # (subject,): 0 if censored, else 1 + position in Event.causes
@@ -48,6 +48,8 @@ class Cohort:
         """Every covariate at any times. One that changes holds its last value, and its first before that."""
         varying = [column for column in self.visits if column != time_column]
         visit = self.last_visit(subject, time_column, time) if varying else subject[:0]
+        if varying:  # a subject with no visits has missing values, not those of its neighbour
+            visit = np.where(self.start[subject] < self.start[subject + 1], visit, -1)
         frame = self._join(subject, visit, varying)
         frame[time_column] = time
         return frame
@@ -84,5 +86,5 @@ class Cohort:
 
     def _join(self, subject: np.ndarray, visit: np.ndarray, varying: list[str]) -> pd.DataFrame:
         columns = {name: values.array.take(subject) for name, values in self.subjects.items()}
-        columns |= {name: self.visits[name].array.take(visit) for name in varying}
+        columns |= {name: self.visits[name].array.take(visit, allow_fill=True) for name in varying}
         return pd.DataFrame(columns, index=pd.RangeIndex(len(subject)), copy=False)

@@ -67,6 +67,9 @@ class Event:
     baseline: str  # "spline", "weibull" or "piecewise"
     knots: tuple[float, ...]  # increasing, from 0 to the last follow-up
     nodes: int  # quadrature nodes in each panel of the hazard's integral
+    censored: tuple[str, ...] = ()  # with named causes, the values of the status column that are not events
+    codes: tuple[float | str, ...] = ()  # a value of the status column for censoring and then for each cause
+    varying: tuple[str, ...] = ()  # the hazard's covariates that change within a subject, and hold their last value
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ class Spec:
     distribution: str  # "normal", "t", "skewnormal" or "mixture"
     components: int  # of a mixture; 1 otherwise
     correlated: bool  # whether the effects of different markers may correlate
+    levels: tuple[tuple[str, tuple[str, ...]], ...] = ()  # of each categorical covariate; the others are numbers
+    varying: tuple[str, ...] = ()  # the columns that change within a subject
 
     @property
     def effects(self) -> tuple[str, ...]:

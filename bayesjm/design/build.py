@@ -1,0 +1,212 @@
+"""From formulas, tables and options to a specification and its cohort."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesjm.design import options, outcomes
+from bayesjm.design.cohort import Cohort
+from bayesjm.design.columns import Table
+from bayesjm.design.encoding import Design, Grouping
+from bayesjm.design.evaluate import roles
+from bayesjm.design.formula import MarkerFormula, parse_event, parse_marker
+from bayesjm.design.hazard import build_event, check_hazard_terms
+from bayesjm.design.identify import check_links, check_rank
+from bayesjm.design.labels import count, few
+from bayesjm.design.outcomes import Response, Survival
+from bayesjm.design.records import LeftOut, Plan, assemble
+from bayesjm.design.spec import Association, Marker, Spec, Support
+from bayesjm.design.subject import Group, choose_subject
+from bayesjm.design.syntax import Expression, column
+from bayesjm.design.terms import Terms
+from bayesjm.errors import DataError, FormulaError
+
+__all__ = ["LeftOut", "read_model"]
+
+
+def read_model(
+    formulas: list[str],
+    event_formula: str | None,
+    data: Any,
+    event_data: Any = None,
+    *,
+    families: Sequence[tuple[str, str, Support]],
+    time: str | None = None,
+    association: Any = "value",
+    baseline: str = "spline",
+    knots: Any = None,
+    hazard_nodes: int = 4,
+    causes: Any = None,
+    censored: Any = None,
+    distribution: str = "normal",
+    components: int | None = None,
+    correlated: bool = True,
+    subject: str | None = None,
+    missing: str = "error",
+    check_units: bool = True,
+) -> tuple[Spec, Cohort, LeftOut]:
+    """Validate a model and its tables.
+
+    ``families`` holds each marker's (family, link, support). Without an event formula, ``association``, ``baseline``
+    and ``hazard_nodes`` are not read. The other arguments are those of ``bayesjm.joint``.
+    """
+    responses = _responses(formulas, families)
+    parsed = [response.formula for response in responses]
+    mixture = options.read_components(distribution, components)
+    drop = options.choice("missing", missing, ("error", "drop")) == "drop"
+    if not options.flag("correlated", correlated) and len(parsed) == 1:
+        raise FormulaError("correlated=False separates several markers. For one, write (1 + t || id).")
+    if not isinstance(time, str) and (time is not None or event_formula is not None):
+        raise FormulaError(f"time must name the column of visit times, as in time='year', not {time!r}.")
+    survival, links = None, []
+    if event_formula is None:
+        for name, value in {"event_data": event_data, "knots": knots, "causes": causes, "censored": censored}.items():
+            if value is not None:
+                raise FormulaError(f"{name}= needs an event formula.")
+    else:
+        survival = options.read_causes(parse_event(event_formula), causes, censored)
+        links = options.read_associations(association, [formula.name for formula in parsed])
+        options.choice("baseline", baseline, options.BASELINES)
+        hazard_nodes = options.whole("hazard_nodes", hazard_nodes, 1, options.MAX_NODES)
+        check_hazard_terms(survival.formula, parsed, links, str(time))
+
+    visits = Table.of(data, "data")
+    subjects = None if event_data is None else Table.of(event_data, "event_data")
+    group, own = choose_subject(parsed, visits, subjects, subject)
+    plan = replace(_plan(responses, survival, links, group, own, time), drop=drop)
+    cohort, left_out = assemble(plan, visits, subjects)
+    if len(cohort) < 2:
+        raise DataError(
+            f"A mixed model needs at least 2 subjects, but {group!r} gives {len(cohort)} with usable rows. "
+            + "".join(f"{line}. " for line in left_out.lines())
+        )
+    markers = tuple(_marker(k, response, families[k][1], own, cohort) for k, response in enumerate(responses))
+    event = None
+    if survival is not None and time is not None:
+        if options.flag("check_units", check_units):
+            last = np.zeros(len(cohort))
+            np.maximum.at(last, cohort.subject, cohort.visits[time].to_numpy())
+            outcomes.check_units(last, cohort.stop, time, survival.formula.stop.label)
+        event = build_event(survival, links, cohort, time, baseline, knots, hazard_nodes)
+        event = replace(
+            event,
+            codes=outcomes.status_codes(survival, [visits] if subjects is None else [subjects, visits]),
+            varying=tuple(name for name in cohort.visits if name in plan.hazard),
+        )
+        _check_trajectories(markers, links, cohort, time)
+        check_links(markers, event, cohort, time)
+    parts = [group, *(marker.name for marker in markers), *(event.causes if event else ())]
+    if twice := [part for part in parts if parts.count(part) > 1]:
+        raise FormulaError(f"{few(twice)} would name two parts of the summary. Rename the column or the cause.")
+    dtypes = {**cohort.subjects.dtypes, **cohort.visits.dtypes}
+    levels = tuple((name, tuple(dtype.categories)) for name, dtype in dtypes.items() if dtype == "category")
+    spec = Spec(group, time, markers, event, distribution, mixture, bool(correlated), levels, tuple(cohort.visits))
+    return spec, cohort, left_out
+
+
+def _responses(formulas: list[str], families: Sequence[tuple[str, str, Support]]) -> tuple[Response, ...]:
+    if not formulas or len(formulas) != len(families):
+        raise FormulaError(
+            f"Give one family for each formula: got {count(len(formulas), 'formula')} and {len(families)}."
+        )
+    responses = tuple(
+        Response(parse_marker(text), family, support)
+        for text, (family, _, support) in zip(formulas, families, strict=True)
+    )
+    for response in responses:
+        formula = response.formula
+        if len(formula.response) == 2 and response.support != "trials":
+            raise FormulaError(f"{formula.name} needs family='binomial', not {response.family!r}.")
+        if sum(other.formula.response == formula.response for other in responses) > 1:
+            raise FormulaError(f"{formula.name!r} has more than one formula.")
+    return responses
+
+
+def _plan(
+    responses: tuple[Response, ...],
+    survival: Survival | None,
+    links: list[tuple[int, Association]],
+    group: str,
+    own: set[Group],
+    time: str | None,
+) -> Plan:
+    def names(expressions: Sequence[Expression]) -> frozenset[str]:
+        return frozenset(name for expression in expressions for name in expression.variables if name != time)
+
+    terms: list[Expression] = []
+    clusters, needs = [], []
+    for response in responses:
+        formula = response.formula
+        clusters.append([column(name) for bar in formula.bars if bar.group not in own for name in bar.group])
+        terms += [*formula.trajectory, *formula.offsets]
+        needs.append(names([*formula.trajectory, *formula.offsets, *clusters[-1]]))
+    groupings, hazard = [name for own_clusters in clusters for name in own_clusters], []
+    if survival is not None:
+        hazard = [*survival.formula.terms.factors, *(column(link.by) for _, link in links if link.by)]
+        terms += hazard
+        strata = [column(name) for name in survival.formula.strata]
+        groupings += strata
+        hazard += strata
+        for k, link in links:
+            if link.kind != "shared":
+                hazard += [*responses[k].formula.trajectory, *clusters[k]]
+    if group in names(terms):
+        raise FormulaError(f"{group!r} identifies the subjects, so it cannot also be a covariate.")
+    wanted = {name: role for name, role in (roles(groupings, "as_given") | roles(terms)).items() if name != time}
+    return Plan(group, time, responses, tuple(needs), names(hazard), wanted, survival, training=True)
+
+
+def _marker(position: int, response: Response, link: str, own: set[Group], cohort: Cohort) -> Marker:
+    """Train a marker's designs on the visits at which it was observed."""
+    formula: MarkerFormula = response.formula
+    rows = np.flatnonzero(~np.isnan(cohort.y[:, position]))
+    values = cohort.y[rows, position] / cohort.trials[rows, position]
+    if not len(rows) or np.ptp(values) == 0:
+        state = f"is {values[0]:g} in every row" if len(rows) else "is missing in every row"
+        raise DataError(f"The response {formula.name!r} {state}, so there is nothing to model.")
+    if response.family in ("gaussian", "t") and np.bincount(cohort.subject[rows]).max() == 1:
+        raise DataError(
+            f"No {cohort.ids.name!r} has more than one value of {formula.name!r}, so the subjects' effects cannot be "
+            "told from the residuals. Give the data in long form, one row a visit, and check the id column."
+        )
+    frame = cohort.frame(rows)
+    fixed = Design.train(formula.fixed, frame)
+    check_rank(fixed.matrix(frame), fixed.columns, repr(formula.name))
+    offset = Design.train(Terms(formula.offsets, tuple((i,) for i in range(len(formula.offsets)))), frame)
+    offset.matrix(frame)
+    random: list[Design] = []
+    for bar in formula.bars:
+        if bar.group in own:
+            design = Design.train(bar.terms, frame)
+            random += [design.select([i]) for i in range(len(design.columns))] if bar.independent else [design]
+    effects = [name for design in random for name in design.columns]
+    if twice := [name for name in effects if effects.count(name) > 1]:
+        raise FormulaError(
+            f"{formula.text!r} has the random effect {few(twice)} twice. A term has an intercept unless it starts "
+            "with 0, as in (1 | id) + (0 + t | id)."
+        )
+    check_rank(np.hstack([design.matrix(frame) for design in random]), effects, f"{formula.name!r}'s random effects")
+    clusters = tuple(Grouping.train(bar.group, frame) for bar in formula.bars if bar.group not in own)
+    for cluster in clusters:
+        if len(cluster.levels) < 2:
+            raise DataError(f"(1 | {cluster.name}) needs at least 2 groups, but there is only {few(cluster.levels)}.")
+    return Marker(
+        formula.name, formula.text, response.family, link, response.support, fixed, offset, tuple(random), clusters
+    )
+
+
+def _check_trajectories(
+    markers: Sequence[Marker], links: list[tuple[int, Association]], cohort: Cohort, time: str
+) -> None:
+    """The hazard reads a marker for every subject and from time 0, also where it was not observed."""
+    everyone = np.arange(len(cohort))
+    frames = [cohort.at(everyone, time, cohort.entry), cohort.at(everyone, time, cohort.stop), cohort.frame()]
+    for marker in (markers[k] for k in sorted({k for k, link in links if link.kind != "shared"})):
+        try:
+            for frame in frames[: 2 if cohort.visits.shape[1] == 1 else 3]:
+                for design in (marker.fixed, *marker.random):
+                    design.matrix(frame)
+        except DataError as error:
+            raise DataError(f"The hazard needs {marker.name!r} for every subject at all times, but {error}") from None

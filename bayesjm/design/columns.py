@@ -1,0 +1,227 @@
+"""A user's table, read one column at a time into float64 or categorical values."""
+
+import datetime
+import numbers
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.design.evaluate import Role, Values
+from bayesjm.design.labels import count, few, fold, label
+from bayesjm.design.syntax import suggest
+from bayesjm.errors import DataError
+
+MANY_LEVELS = 20
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_WRITTEN_NUMBER = re.compile(r"[-+−(]?[$€£]?[\d.,'’\s]*\d([eE][-+]?\d+)?\s*[%€)]?")
+_STARTS_AS_NUMBER = re.compile(r"\W*\d")
+_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}([ T].*)?|\d{1,2}[- ]?[A-Za-z]{3}[- ]?\d{2,4}")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some rows of a pandas or polars frame, which is never modified."""
+
+    title: str  # the argument's name, for messages
+    frame: Any
+    places: dict[str, list[int]]  # where each name is among the columns; index levels count from -1 down
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, frame: Any, title: str) -> "Table":
+        if not isinstance(frame, pd.DataFrame) and not hasattr(type(frame), "get_columns"):
+            raise DataError(f"{title} must be a pandas or polars DataFrame, not {type(frame).__name__}.")
+        places: dict[str, list[int]] = {}
+        for position, name in enumerate(frame.columns):
+            places.setdefault(_tidy(label(name)), []).append(position)
+        if isinstance(frame, pd.DataFrame):
+            for level, name in enumerate(frame.index.names):
+                if name is not None:
+                    places.setdefault(_tidy(label(name)), [-1 - level])
+        return cls(title, frame, places, np.arange(len(frame)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __contains__(self, name: str) -> bool:
+        return _tidy(name) in self.places
+
+    def take(self, keep: np.ndarray) -> "Table":
+        return replace(self, rows=self.rows[keep])
+
+    def raw(self, name: str) -> pd.Series:
+        if name not in self:
+            raise absent(name, [self])
+        position, *others = self.places[_tidy(name)]
+        if others:
+            raise DataError(f"{self.title} has {len(others) + 1} columns called {name!r}. Keep one.")
+        if not isinstance(self.frame, pd.DataFrame):
+            column = self.frame.to_series(position)
+            values = pd.Series(column.to_numpy())
+            if type(column.dtype).__name__ == "Enum":
+                values = values.astype(pd.CategoricalDtype(column.dtype.categories.to_list()))
+        elif position < 0:
+            values = pd.Series(self.frame.index.get_level_values(-1 - position))
+        else:
+            values = self.frame.iloc[:, position]
+        return pd.Series(values.array.take(self.rows))
+
+    def blank(self, names: Iterable[str]) -> np.ndarray:
+        """The rows with nothing in any of these columns."""
+        rows = np.arange(len(self))
+        for name in names:
+            if name in self and len(rows):
+                codes, uniques = pd.factorize(self.take(rows).raw(name))
+                rows = rows[np.array([*(not label(value).strip() for value in uniques.tolist()), True])[codes]]
+        return np.isin(np.arange(len(self)), rows)
+
+    def numbers(self, name: str) -> np.ndarray:
+        return np.asarray(self.read(name, "number"))
+
+    def read(self, name: str, role: Role) -> Values:
+        """Clean values. A categorical is ``ordered`` if the user chose the order of its levels."""
+        values, where = self.raw(name), f"{name!r} in {self.title}"
+        if values.isna().all():
+            return (
+                pd.Categorical.from_codes(np.full(len(self), -1), [])
+                if role == "category"
+                else np.full(len(self), np.nan)
+            )
+        if values.dtype.kind in "fiub" and role != "category":
+            return _finite(values.to_numpy(dtype=float, na_value=np.nan), where)
+        declared = isinstance(values.dtype, pd.CategoricalDtype)
+        codes, uniques = distinct(values, where)
+        labels = [label(value) for value in uniques]
+        filled = [text.strip() for text in labels if text.strip()]
+        typed = not declared and role != "category" and any(_is_number(value) for value in uniques)
+        if role == "number" or not filled or (typed and all(map(_NUMBER.fullmatch, filled))):
+            return _finite(np.append(_to_numbers(uniques, labels, where), np.nan)[codes], where)
+        if role == "either":
+            _refuse_numbers(filled, name, where, declared)
+        refuse_near_duplicates(labels, where)
+        labels = [_tidy(text) for text in labels]
+        levels = [text for text in dict.fromkeys(labels) if text]
+        return recode(codes, labels, levels if declared else sort_labels(levels), ordered=declared)
+
+    def where(self, bad: np.ndarray) -> str:
+        """Which rows are meant, for a message."""
+        return f"{count(int(bad.sum()), 'row')} of {self.title} (position {few(self.rows[bad])}, counting from 0)"
+
+
+def absent(name: str, tables: Sequence[Table]) -> DataError:
+    """The error for a column that no table has."""
+    names = [known for table in tables for known in table.places]
+    hint = suggest(name, names) or f" The columns are {few(names, 12)}."
+    if any(re.search("[;\t|,]", known) and name in known for known in names):
+        hint = f" The header was read as {few(names, 2)}: give the file's separator when reading it, such as sep=';'."
+    elif any(known.startswith("Unnamed: ") for known in names) and "Did you" not in hint:
+        hint += " If the header is not the file's first line, skip the lines above it when reading it."
+    return DataError(f"There is no column {name!r} in {' or '.join(table.title for table in tables)}.{hint}")
+
+
+def distinct(values: pd.Series, where: str) -> tuple[np.ndarray, list[Any]]:
+    """Codes, -1 where missing, and the values in use: in a categorical's own order if it is one."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        used = values.array.remove_unused_categories()
+        codes, uniques = used.codes, used.categories.tolist()
+    else:
+        try:
+            codes, found = pd.factorize(values)
+        except (TypeError, NotImplementedError):
+            raise DataError(f"{where} must hold one number or one label in each row.") from None
+        uniques = found.tolist()
+    for value in uniques:
+        if isinstance(value, datetime.date | datetime.time | datetime.timedelta | pd.Period):
+            raise _dates(where, [str(value)])
+    return codes, uniques
+
+
+def recode(codes: np.ndarray, labels: list[str], levels: Sequence[str], ordered: bool = False) -> pd.Categorical:
+    """Codes into ``labels`` as a categorical of ``levels``. Other labels become missing."""
+    categories = pd.Index(levels, dtype=str)
+    return pd.Categorical.from_codes(np.append(categories.get_indexer(labels), -1)[codes], categories, ordered=ordered)
+
+
+def sort_labels(labels: Iterable[str]) -> list[str]:
+    """In numerical order if all are numbers, so that their type does not matter, and otherwise as text."""
+    ordered = sorted(labels)
+    return sorted(ordered, key=float) if all(map(_NUMBER.fullmatch, ordered)) else ordered
+
+
+def refuse_near_duplicates(labels: Iterable[str], where: str) -> None:
+    seen: dict[str, str] = {}
+    for text in labels:
+        key = fold(text)
+        if key and seen.setdefault(key, text) != text:
+            raise DataError(
+                f"{where} has values that differ only by case or spaces: {seen[key]!r} and {text!r}. "
+                "Spell them alike, or more differently if they are not the same."
+            )
+
+
+def _tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | Decimal | np.bool_)
+
+
+def _finite(values: np.ndarray, where: str) -> np.ndarray:
+    if np.isinf(values).any():
+        raise DataError(f"{where} is infinite in {count(int(np.isinf(values).sum()), 'row')}. Correct those values.")
+    # pandas.read_sas can turn a stored zero into 16 ** -65. Adding zero turns -0.0 into 0.0.
+    return np.where(values == 16.0**-65, 0.0, values) + 0.0
+
+
+def _to_numbers(uniques: list[Any], labels: list[str], where: str) -> np.ndarray:
+    out, bad = np.full(len(uniques), np.nan), []
+    for position, (value, text) in enumerate(zip(uniques, map(str.strip, labels), strict=True)):
+        if _is_number(value):
+            out[position] = float(value)
+        elif _NUMBER.fullmatch(text):
+            out[position] = float(text)
+        elif text:
+            bad.append(text)
+    if bad:
+        raise _text(where, bad)
+    return out
+
+
+def _dates(where: str, examples: list[str]) -> DataError:
+    return DataError(
+        f"{where} holds dates or durations ({few(examples, 3)}), where a number is needed. Compute the time elapsed "
+        "since each subject's start, such as (date - start).dt.days / 365.25."
+    )
+
+
+def _text(where: str, bad: list[str], more: str = "") -> DataError:
+    if all(map(_DATE.fullmatch, bad)):
+        return _dates(where, bad)
+    if any(re.fullmatch(r"[-+]?[\d.\s]*,\d+", text) for text in bad):
+        fix = "Read the file with decimal=',' if those are decimal commas, or thousands=',' if they group digits."
+    else:
+        fix = "Replace each by a number, or by a missing value (na_values= when reading the file)."
+    return DataError(f"{where} has text where numbers are expected: {few(bad)}. {fix}{more}")
+
+
+def _refuse_numbers(levels: list[str], name: str, where: str, declared: bool) -> None:
+    """A covariate whose numbers arrived as text must not become a factor unasked."""
+    many = len(levels) > MANY_LEVELS
+    pattern = _STARTS_AS_NUMBER.match if many else _WRITTEN_NUMBER.fullmatch
+    numeric = sum(bool(pattern(text) or _DATE.fullmatch(text)) for text in levels)
+    if (declared and not many) or 2 * numeric < len(levels):
+        return
+    otherwise = f" If its values are categories, write C({name if name.isidentifier() else f'`{name}`'})."
+    if bad := [text for text in levels if not _NUMBER.fullmatch(text)]:
+        raise _text(where, bad, otherwise)
+    raise DataError(
+        f"{where} holds numbers as text or as levels: {few(levels)}. Convert it with pd.to_numeric.{otherwise}"
+    )

@@ -1,0 +1,99 @@
+"""The event's part of a specification."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesjm.design.cohort import Cohort
+from bayesjm.design.encoding import Design, Grouping
+from bayesjm.design.formula import EventFormula, MarkerFormula
+from bayesjm.design.identify import check_rank
+from bayesjm.design.labels import few
+from bayesjm.design.options import baseline_knots
+from bayesjm.design.outcomes import Survival
+from bayesjm.design.spec import Association, Event, HazardLink
+from bayesjm.design.syntax import CATEGORIES, column
+from bayesjm.design.terms import Terms
+from bayesjm.errors import DataError, FormulaError
+
+MAX_STRATA = 100
+
+
+def check_hazard_terms(
+    event: EventFormula, markers: Sequence[MarkerFormula], links: list[tuple[int, Association]], time: str
+) -> None:
+    """What the formulas alone rule out."""
+    factors = list(event.terms.factors)
+    for product in event.terms.products:
+        if product and all(factors[i].variables == (time,) for i in product):
+            raise FormulaError(f"The baseline hazard already depends on {time!r}: use it in interactions only.")
+    if time in event.strata:
+        raise FormulaError(f"strata() needs a column that is fixed for each subject, not {time!r}.")
+    used = {*event.strata, *(name for factor in factors for name in factor.variables)}
+    if both := [name for name in event.variables if name in used and name != time and name not in _entry(event)]:
+        raise FormulaError(f"{few(both)} is on both sides of {event.text!r}.")
+    for k, link in links:
+        marker = markers[k]
+        if link.kind == "slope" and not any(time in factor.variables for factor in marker.trajectory):
+            raise FormulaError(f"{marker.name!r} has no slope, since its formula does not use {time!r}.")
+        if link.kind != "shared":
+            factors += marker.trajectory
+    for factor in factors:
+        if factor.op in CATEGORIES and factor.args[0].op == "column" and factor.variables == (time,):
+            raise FormulaError(
+                f"The hazard needs values between visits, which {factor.text} does not have. "
+                f"Use a spline such as ns({time}, 3), or association='shared'."
+            )
+
+
+def build_event(
+    survival: Survival,
+    links: list[tuple[int, Association]],
+    cohort: Cohort,
+    time: str,
+    baseline: str,
+    knots: Any,
+    nodes: int,
+) -> Event:
+    formula = survival.formula
+    causes = survival.causes or (formula.status.variables[0],)
+    events = np.bincount(cohort.cause, minlength=len(causes) + 1)[1:]
+    if not events.all():
+        what = f"of cause {causes[np.argmin(events)]!r} " if survival.causes else ""
+        raise DataError(f"There are no events {what}in {formula.status.label!r}. Check how the status is coded.")
+    if changing := [name for name in formula.strata if name in cohort.visits]:
+        raise DataError(f"strata() needs a column that is fixed for each subject, but {few(changing)} changes.")
+
+    def training(variables: Sequence[str]) -> Any:
+        """One row a subject, unless a covariate changes: then each visit's too."""
+        subject, at = np.arange(len(cohort)), cohort.stop
+        if any(name in cohort.visits for name in variables):
+            subject, at = np.append(subject, cohort.subject), np.append(at, np.maximum(cohort.visits[time], 0))
+        return cohort.at(subject, time, at)
+
+    def without_intercept(terms: Terms, where: str, strata: Grouping | None = None) -> Design:
+        frame = training([name for factor in terms.factors for name in factor.variables])
+        design = Design.train(terms, frame)
+        matrix, names = design.matrix(frame), list(design.columns)
+        if strata is not None:  # each stratum has its own baseline, which absorbs whatever is constant within it
+            matrix = np.insert(matrix, [1], strata.codes(frame)[:, None] == np.arange(1, len(strata.levels)), axis=1)
+            names[1:1] = [f"strata({strata.name})"] * (len(strata.levels) - 1)
+        check_rank(matrix, names, where)
+        return design.select(range(1, len(design.columns)))
+
+    strata = Grouping.train(formula.strata, cohort.subjects) if formula.strata else None
+    if strata is not None and len(strata.levels) > MAX_STRATA:
+        raise DataError(f"strata({strata.name}) has {len(strata.levels)} levels; the limit is {MAX_STRATA}.")
+    covariates = without_intercept(formula.terms, "the event", strata)
+    tied = []
+    for k, link in links:
+        by = without_intercept(Terms((column(link.by),), ((), (0,))), f"by={link.by!r}") if link.by else None
+        tied.append(HazardLink(k, link, by))
+    points = baseline_knots(knots, cohort.stop, cohort.cause)
+    return Event(formula.text, causes, covariates, strata, tuple(tied), baseline, points, nodes, survival.censored)
+
+
+def _entry(event: EventFormula) -> tuple[str, ...]:
+    """Age at entry may be both the entry time and a covariate."""
+    return () if event.entry is None else event.entry.variables

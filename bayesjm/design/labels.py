@@ -1,0 +1,42 @@
+"""One spelling for each level or id, whatever type it arrived in."""
+
+import numbers
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+
+def label(value: Any) -> str:
+    """1, 1.0, True, "1" and b"1" all become "1"."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, numbers.Integral | np.bool_):
+        return str(int(value))
+    if isinstance(value, numbers.Real | Decimal):
+        number = float(value)
+        return str(int(number)) if number.is_integer() else f"{number:.15g}"
+    return str(value)
+
+
+def fold(text: str) -> str:
+    """What is left of a label when case and spaces are ignored."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def few(values: Iterable[Any], limit: int = 5, quote: bool = True) -> str:
+    """The first few distinct values, for a message."""
+    shown: dict[str, None] = {}
+    for value in values:
+        shown[repr(label(value)[:60]) if quote and isinstance(value, str | bytes) else label(value)] = None
+        if len(shown) > limit:
+            return ", ".join(list(shown)[:limit]) + ", ..."
+    return ", ".join(shown)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,267 @@
+"""Formula text to tokens, and tokens to expression trees that hold only what is on an allow-list."""
+
+import ast
+import difflib
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from bayesjm.errors import FormulaError
+
+MAX_LENGTH = 5000
+MAX_NESTING = 20
+MAX_DEPTH = 100
+
+_TOKEN = re.compile(
+    r"""(?P<space>\s+)
+    |(?P<text>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')
+    |(?P<quoted>`[^`]+`)
+    |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    |(?P<name>[^\W\d][\w.\u0300-\u036f]*)
+    |(?P<symbol>\*\*|\|\||%in%|[<>=!]=|[-+*/^:~|&!<>=(),\[\]])""",
+    re.VERBOSE,
+)
+_ESCAPE = re.compile(r"\\(?:[nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|(.))")
+# R's operators, as the Python ones that have the same precedence.
+_PYTHON = {"^": "**", "&": "and", "|": "or", "!": "not", "%in%": "in", "TRUE": "True", "FALSE": "False"}
+_WORDS = {"and", "or", "not", "in", "True", "False", "TRUE", "FALSE"}
+_OPERATORS: dict[type, str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.Pow: "**",
+    ast.And: "and",
+    ast.Or: "or",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.USub: "negative",
+    ast.UAdd: "I",
+    ast.Not: "not",
+}
+_ONE_ARGUMENT = "I log log2 log10 log1p exp expm1 sqrt abs sin cos floor ceiling logit expit center offset"
+# name: (fewest operands, most operands, options in their positional order)
+_FUNCTIONS: dict[str, tuple[int, int, tuple[str, ...]]] = {
+    **dict.fromkeys(_ONE_ARGUMENT.split(), (1, 1, ())),
+    "pmin": (2, 10, ()),
+    "pmax": (2, 10, ()),
+    "ifelse": (3, 3, ()),
+    "scale": (1, 1, ("center", "scale")),
+    "poly": (1, 1, ("degree", "raw")),
+    "bs": (1, 1, ("df", "knots", "degree", "Boundary.knots")),
+    "ns": (1, 1, ("df", "knots", "Boundary.knots")),
+    "C": (1, 1, ("ref", "levels")),
+    "factor": (1, 1, ("levels",)),
+    "relevel": (1, 1, ("ref",)),
+    "cbind": (2, 2, ()),
+    "Surv": (2, 3, ()),
+    "strata": (1, 10, ()),
+}
+_ALIASES = {"minimum": "pmin", "maximum": "pmax", "where": "ifelse", "ceil": "ceiling", "as.factor": "factor"}
+_ALIASES |= {"qlogis": "logit", "plogis": "expit"}
+_SUMMARIES = {"mean", "median", "std", "sd", "var", "min", "max", "sum", "quantile", "rank", "cumsum", "shift", "diff"}
+BASES = {"poly", "bs", "ns"}
+CATEGORIES = {"C", "factor", "relevel"}
+_OUTERMOST = BASES | CATEGORIES | {"cbind", "Surv", "strata", "offset"}
+
+
+class Token(NamedTuple):
+    kind: str  # "text", "quoted", "number", "name" or "symbol"
+    text: str
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A column, a constant, or an allowed operation on other expressions."""
+
+    op: str  # "column", "constant", an operator or a function's name
+    text: str  # parses back to the same tree
+    args: tuple["Expression", ...] = ()
+    value: Any = None  # a column's name or a constant
+    options: tuple[tuple[str, Any], ...] = ()  # constants, and tuples of them
+
+    @property
+    def label(self) -> str:
+        return self.value if self.op == "column" else self.text
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(node.value for node in self.walk() if node.op == "column"))
+
+    def walk(self) -> Iterator["Expression"]:
+        yield self
+        for arg in self.args:
+            yield from arg.walk()
+
+
+def column(name: str) -> Expression:
+    """The expression that reads one column."""
+    if "`" in name:
+        raise FormulaError(f"A column's name cannot hold a backtick: {name!r}.")
+    return Expression("column", name if name.isidentifier() and name not in _WORDS else f"`{name}`", value=name)
+
+
+def suggest(name: str, valid: Collection[str]) -> str:
+    """A sentence with the nearest valid name, if one is near."""
+    folded = {option.casefold(): option for option in valid}
+    nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def tokenize(text: str) -> list[Token]:
+    """Split a formula, and check its length and brackets."""
+    if not isinstance(text, str):
+        raise FormulaError(f"A formula must be text, such as 'y ~ x + (1 | id)', not {type(text).__name__}.")
+    if len(text) > MAX_LENGTH:
+        raise FormulaError(f"The formula has {len(text)} characters; the limit is {MAX_LENGTH}.")
+    tokens, position, depth = [], 0, 0
+    while position < len(text):
+        match = _TOKEN.match(text, position)
+        if match is None:
+            raise FormulaError(
+                f"Cannot read {text[position : position + 20]!r} in {text!r}. "
+                "Write out each term, and put an unusual column name in backticks: `dose (mg)`."
+            )
+        position = match.end()
+        depth += (match[0] in "([") - (match[0] in ")]")
+        if depth > MAX_NESTING:
+            raise FormulaError(f"The formula's brackets are nested deeper than the limit of {MAX_NESTING}.")
+        if depth < 0:
+            break
+        if match.lastgroup != "space":
+            tokens.append(Token(str(match.lastgroup), match[0]))
+    if depth:
+        raise FormulaError(f"The brackets in {text!r} do not match.")
+    return tokens
+
+
+def spell(tokens: Sequence[Token]) -> str:
+    """Tokens as text for a message."""
+    return re.sub(r"(?<=\() | (?=[),])|(?<=\w) (?=\()", "", " ".join(token.text for token in tokens))
+
+
+def parse_expression(source: str | Sequence[Token]) -> Expression:
+    """Parse and vet an expression. Nothing is evaluated, here or later, by Python's own interpreter."""
+    tokens = tokenize(source) if isinstance(source, str) else source
+    names: dict[str, str] = {}
+    code = []
+    for kind, text in tokens:
+        if kind == "quoted" or (kind == "name" and text not in _WORDS):
+            if kind == "quoted" and text[1:-1].isidentifier() and text[1:-1] not in _WORDS:
+                text = text[1:-1]
+            code.append(f"v{len(names)}")
+            names[code[-1]] = text
+        elif kind == "text":
+            code.append(repr(_ESCAPE.sub(lambda match: match[1] or ast.literal_eval(f"'{match[0]}'"), text[1:-1])))
+        else:
+            code.append(_PYTHON.get(text, text))
+    try:
+        tree = ast.parse(" ".join(code), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise FormulaError(
+            f"Cannot read {spell(tokens)!r}. Is an operator missing? A column name with spaces needs backticks."
+        ) from None
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        for node in level:
+            if isinstance(node, ast.Name):
+                node.id = names[node.id]
+            elif isinstance(node, ast.keyword) and node.arg:
+                node.arg = names[node.arg]
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise FormulaError(f"An expression chains more operations than the limit of {MAX_DEPTH}.")
+    expression = _convert(tree)
+    for inner in list(expression.walk())[1:]:
+        if inner.op in _OUTERMOST:
+            raise FormulaError(f"{inner.text} must stand alone, not inside {expression.text}.")
+    return expression
+
+
+def _convert(node: ast.expr) -> Expression:
+    text = ast.unparse(node)
+    match node:
+        case ast.Name(id=name):
+            return column(name.strip("`"))
+        case ast.Constant() | ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float())):
+            return Expression("constant", text, value=_constant(node))
+        case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
+            return _operation(_OPERATORS[type(op)], text, [operand])
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+            return _operation(_OPERATORS[type(op)], text, [left, right])
+        case ast.BoolOp(op=op, values=values):
+            return _operation(_OPERATORS[type(op)], text, values)
+        case ast.Compare(left=left, ops=[ast.In()], comparators=[right]):
+            listed = _option(right)
+            return Expression("in", text, (_convert(left),), listed if isinstance(listed, tuple) else (listed,))
+        case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _OPERATORS:
+            return _operation(_OPERATORS[type(op)], text, [left, right])
+        case ast.Call(func=ast.Name(id=name)):
+            return _call(name, node, text)
+    raise FormulaError(f"{text} is not allowed in a formula. Compute it as a column of the table.")
+
+
+def _operation(op: str, text: str, operands: Sequence[ast.expr]) -> Expression:
+    args = tuple(_convert(operand) for operand in operands)
+    words = [arg for arg in args if arg.op == "constant" and isinstance(arg.value, str)]
+    if words and (op not in ("==", "!=") or len(words) > 1):
+        raise FormulaError(f"In {text}, quoted text can only be compared with a column. Backticks quote a column name.")
+    return Expression(op, text, args)
+
+
+def _call(written: str, node: ast.Call, text: str) -> Expression:
+    name = written.removeprefix("np.")
+    name = _ALIASES.get(name, name)
+    if name.rpartition(".")[2] in _SUMMARIES:
+        raise FormulaError(
+            f"{text} depends on the other rows, so it would change on new data. "
+            "Use center() or scale(), pmin() or pmax(), or write the number itself."
+        )
+    if name not in _FUNCTIONS:
+        raise FormulaError(
+            f"{written}() is not allowed in a formula.{suggest(name, _FUNCTIONS)} "
+            f"The functions are {', '.join(_FUNCTIONS)}."
+        )
+    fewest, most, allowed = _FUNCTIONS[name]
+    if not fewest <= len(node.args) <= most + len(allowed):
+        raise FormulaError(f"{text} has the wrong number of unnamed arguments: {name}() needs {fewest}.")
+    options = {key: _option(value) for key, value in zip(allowed, node.args[most:], strict=False)}
+    for keyword in node.keywords:
+        if keyword.arg not in allowed or keyword.arg in options:
+            valid = f"takes {', '.join(allowed)}, once each" if allowed else "takes no named arguments"
+            raise FormulaError(f"Cannot use {keyword.arg}= in {text}: {name}() {valid}.")
+        options[keyword.arg] = _option(keyword.value)
+    return replace(_operation(name, text, node.args[:most]), options=tuple(options.items()))
+
+
+def _option(node: ast.expr) -> Any:
+    match node:
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Call(func=ast.Name(id="c"), args=items, keywords=[]):
+            return tuple(_constant(item) for item in items)
+        case (
+            ast.Call(func=ast.Name(id="contr.treatment" | "Treatment"), args=[level], keywords=[])
+            | ast.Call(
+                func=ast.Name(id="contr.treatment" | "Treatment"),
+                args=[],
+                keywords=[ast.keyword(arg="base" | "reference", value=level)],
+            )
+        ):
+            return _constant(level)
+    return _constant(node)
+
+
+def _constant(node: ast.expr) -> float | bool | str:
+    match node:
+        case ast.Constant(value=str() | bool() as value):
+            return value
+        case ast.Constant(value=int() | float() as number) if abs(number) < 1e300 and math.isfinite(number):
+            return float(number)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float()) as operand):
+            return -float(_constant(operand))
+    raise FormulaError(f"Expected a plain number or quoted text, not {ast.unparse(node)}.")
