@@ -1,0 +1,141 @@
+"""The two ways to build a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bayesjm.design.build import read_model
+from bayesjm.design.spec import Association
+from bayesjm.errors import FormulaError
+from bayesjm.inference.problem import Problem
+from bayesjm.likelihood.families import resolve
+from bayesjm.model import Model
+
+type Associations = str | Association | Sequence[str | Association]
+
+
+def glmm(
+    formula: str | Sequence[str],
+    data: Any,
+    family: str | Sequence[str] = "gaussian",
+    *,
+    link: str | Sequence[str | None] | None = None,
+    distribution: str = "normal",
+    components: int | None = None,
+    priors: Mapping[Any, Any] | None = None,
+    time: str | None = None,
+    subject: str | None = None,
+    correlated: bool = True,
+    missing: str = "error",
+) -> Model:
+    """Build a generalised linear mixed model.
+
+    Parameters
+    ----------
+    formula
+        In lme4's notation, such as ``"y ~ t + (1 + t | id)"``. A list gives several markers.
+    data
+        A pandas or polars data frame with a row for each visit.
+    family
+        ``"gaussian"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"negativebinomial"``, ``"t"``, ``"gamma"``,
+        ``"beta"``, ``"zero_inflated_poisson"`` or ``"zero_inflated_negativebinomial"``; or one for each marker.
+    link
+        ``"logit"`` (the default), ``"probit"`` or ``"cloglog"`` for a Bernoulli or binomial marker.
+    distribution
+        Of b_i: ``"normal"``, ``"t"``, ``"skewnormal"`` or ``"mixture"``.
+    components
+        Of a mixture: 2 (the default) or 3.
+    priors
+        PyMC distributions keyed by the summary's labels, such as ``{("y", "t"): pm.Normal.dist(0, 1)}``.
+    time
+        The column of visit times, for plots and checks over time.
+    subject
+        The grouping factor that identifies subjects, where a formula has several and it is not plain.
+    correlated
+        Whether the effects of different markers may correlate.
+    missing
+        ``"drop"`` leaves out rows that lack a covariate, id or time, which are otherwise an error. A row that lacks
+        its response is always left out, and counted.
+
+    Raises
+    ------
+    DataError, FormulaError
+        With the column or the subjects at fault.
+    """
+    options = {"distribution": distribution, "components": components, "correlated": correlated, "subject": subject}
+    options |= {"time": time, "missing": missing, "association": "none", "baseline": "spline"}
+    return _build(formula, None, data, None, family, link, priors, options)
+
+
+def joint(
+    formula: str | Sequence[str],
+    event_formula: str,
+    data: Any,
+    event_data: Any = None,
+    *,
+    time: str,
+    family: str | Sequence[str] = "gaussian",
+    link: str | Sequence[str | None] | None = None,
+    association: Associations | Mapping[str, Associations] = "value",
+    baseline: str = "spline",
+    knots: int | Sequence[float] | None = None,
+    hazard_nodes: int = 4,
+    causes: Sequence[Any] | None = None,
+    censored: Any = None,
+    distribution: str = "normal",
+    components: int | None = None,
+    priors: Mapping[Any, Any] | None = None,
+    subject: str | None = None,
+    correlated: bool = True,
+    missing: str = "error",
+) -> Model:
+    """Build a joint model of markers and a time to event. Arguments not listed here are those of `glmm`.
+
+    Parameters
+    ----------
+    event_formula
+        Such as ``"Surv(years, death) ~ drug + strata(sex)"``; ``Surv(entry, time, status)`` for delayed entry. A
+        covariate that changes between visits holds its last value.
+    event_data
+        A row for each subject. It may be left out when `data` repeats those columns.
+    time
+        The column of visit times, on the same axis as the event time.
+    association
+        What the hazard reads of each marker's linear predictor: ``"value"``, ``"slope"``, ``"area"``, ``"average"``,
+        ``"shared"`` (b_i itself) or ``"none"``. A `bayesjm.Association` adds a lag or an interaction. Give a list for
+        several, or a dict by marker.
+    baseline
+        ``"spline"`` (penalised), ``"weibull"`` or ``"piecewise"``.
+    knots
+        The baseline's number of intervals, or its interior knots. By default, 5 intervals with equally many events.
+    hazard_nodes
+        Quadrature nodes in each panel of the hazard's integral. `Fit.diagnose` says if more are needed.
+    causes, censored
+        For competing risks: the values of the status that are events, and the one that means censored.
+    """
+    options = {"distribution": distribution, "components": components, "correlated": correlated, "subject": subject}
+    options |= {"time": time, "missing": missing, "association": association, "baseline": baseline, "knots": knots}
+    options |= {"hazard_nodes": hazard_nodes, "causes": causes, "censored": censored}
+    return _build(formula, event_formula, data, event_data, family, link, priors, options)
+
+
+def _build(
+    formula: Any,
+    event_formula: str | None,
+    data: Any,
+    event_data: Any,
+    family: Any,
+    link: Any,
+    priors: Mapping[Any, Any] | None,
+    options: dict[str, Any],
+) -> Model:
+    formulas = list(formula) if isinstance(formula, list | tuple) else [formula]
+
+    def each(name: str, value: Any) -> list[Any]:
+        values = list(value) if isinstance(value, list | tuple) else [value] * len(formulas)
+        if len(values) != len(formulas):
+            raise FormulaError(f"{name} has {len(values)} entries for {len(formulas)} formulas.")
+        return values
+
+    families = [resolve(*pair) for pair in zip(each("family", family), each("link", link), strict=True)]
+    spec, cohort, left_out = read_model(formulas, event_formula, data, event_data, families=families, **options)
+    return Model(Problem.build(spec, cohort, priors), left_out.lines())

@@ -1,0 +1,104 @@
+"""Whether a run can be trusted, and what to do if not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from arviz_stats.base import array_stats
+
+from bayesjm.inference.nuts import Settings
+
+MAX_R_HAT, MIN_ESS, MAX_HAZARD_ERROR = 1.01, 400, 1e-3
+
+
+def mixing(values: np.ndarray, index: pd.Index) -> pd.DataFrame:
+    """Bulk and tail ESS and R-hat of (chain, draw, quantity) draws."""
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    with np.errstate(all="ignore"):
+        columns = {
+            "ess_bulk": array_stats.ess(values, method="bulk", **axes),
+            "ess_tail": array_stats.ess(values, method="tail", prob=(0.05, 0.95), **axes),
+            "r_hat": array_stats.rhat(values if len(values) > 1 else _halves(values[0]), **axes),
+        }
+    return pd.DataFrame(columns, index=index)
+
+
+def _halves(chain: np.ndarray) -> np.ndarray:
+    """ArviZ needs two chains for R-hat."""
+    return chain[: len(chain) // 2 * 2].reshape(2, len(chain) // 2, chain.shape[-1])
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """The convergence of a fit. It is true if nothing is wrong, and prints what is.
+
+    Attributes
+    ----------
+    table
+        Bulk and tail ESS and R-hat of every population parameter, those of the baseline hazard included.
+    divergences
+        The number of divergent draws after warm-up.
+    hazard_error
+        The largest relative change in a subject's cumulative hazard, at the posterior mean, when the nodes of its
+        integral are doubled. 0 for a GLMM.
+    """
+
+    table: pd.DataFrame
+    divergences: int
+    hazard_error: float
+    settings: Settings
+
+    @property
+    def max_r_hat(self) -> float:
+        """The largest R-hat."""
+        return float(self.table["r_hat"].max(skipna=False))
+
+    @property
+    def min_ess(self) -> float:
+        """The smallest bulk or tail ESS."""
+        return float(self.table[["ess_bulk", "ess_tail"]].to_numpy().min())
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no problem."""
+        return not self.problems
+
+    @property
+    def usable(self) -> bool:
+        """Whether the draws at least outline the posterior: R-hat ≤ 1.05, bulk ESS ≥ 100 and under 2% divergent."""
+        few = self.divergences < 0.02 * self.settings.chains * self.settings.draws
+        return few and self.max_r_hat <= 1.05 and bool(self.table["ess_bulk"].min() >= 100)
+
+    @property
+    def problems(self) -> list[str]:
+        """Each problem, with what to do about it."""
+        settings, problems = self.settings, []
+        longer = f"fit(draws={max(4 * settings.draws, 1000)}, tune={max(2 * settings.tune, 400)})"
+        if not self.max_r_hat <= MAX_R_HAT:
+            worst = self.table["r_hat"].fillna(np.inf).idxmax()
+            problems.append(
+                f"The chains disagree: R-hat is {self.max_r_hat:.3f} for {worst}, above {MAX_R_HAT}. Try {longer}. "
+                "If that fails, the data may not identify this parameter: simplify the model or set a prior."
+            )
+        if not self.min_ess >= MIN_ESS:
+            worst = self.table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1).idxmin()
+            problems.append(f"The ESS of {worst} is {self.min_ess:.0f}, below {MIN_ESS}. Try {longer}.")
+        if self.divergences:
+            problems.append(
+                f"{self.divergences} of {settings.chains * settings.draws} draws diverged, so part of the posterior "
+                f"may have been missed. Try fit(target_accept={1 - (1 - settings.target_accept) / 5:.4g}). "
+                "If some remain, look for a variance that the data cannot tell from zero."
+            )
+        if self.hazard_error > MAX_HAZARD_ERROR:
+            problems.append(
+                f"A cumulative hazard is accurate only to {self.hazard_error:.1e}. Build the model with more "
+                "hazard_nodes."
+            )
+        return problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        figures = f"R-hat ≤ {self.max_r_hat:.3f}, ESS ≥ {self.min_ess:.0f}, {self.divergences} divergences."
+        return "\n".join([("Converged: " if self.ok else "Not to be trusted yet: ") + figures, *self.problems])

@@ -1,0 +1,71 @@
+"""Draws and data as the labelled groups that ArviZ reads."""
+
+import numpy as np
+import xarray as xr
+
+from bayesjm.design.cohort import Cohort
+from bayesjm.inference.posterior import CHUNK
+from bayesjm.likelihood.families import FAMILIES
+from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
+from bayesjm.likelihood.reported import quantities
+
+
+def variable_places(likelihood: Likelihood) -> dict[str, dict[str, int]]:
+    """For each variable of the posterior, the place among the reported quantities of each of its labels."""
+    variables: dict[str, dict[str, int]] = {}
+    for place, quantity in enumerate(quantities(likelihood)):
+        variables.setdefault(quantity.variable, {})[quantity.label] = place
+    return variables
+
+
+def parameters(likelihood: Likelihood, reported: np.ndarray) -> xr.Dataset:
+    """From (chain, draw, quantity) values. Terms are coordinates, since netCDF restricts the names of variables."""
+    dataset = xr.Dataset(coords={"chain": np.arange(reported.shape[0]), "draw": np.arange(reported.shape[1])})
+    for name, places in variable_places(likelihood).items():
+        dims, values = ("chain", "draw", f"{name}_term"), reported[..., list(places.values())]
+        dataset[name] = xr.DataArray(values, {dims[-1]: list(places)}, dims)
+    return dataset
+
+
+def response_names(likelihood: Likelihood) -> list[str]:
+    return [marker.name.replace("/", " over ") for marker in likelihood.spec.markers]
+
+
+def observed(likelihood: Likelihood, cohort: Cohort) -> xr.Dataset:
+    """Each marker's responses, indexed by position in the user's table."""
+    dataset = xr.Dataset()
+    for k, name in enumerate(response_names(likelihood)):
+        seen, dim = ~np.isnan(cohort.y[:, k]), "row" if cohort.y.shape[1] == 1 else f"row_{k + 1}"
+        dataset[name] = xr.DataArray(_typed(likelihood, k, cohort.y[seen, k]), {dim: cohort.source[seen]}, dim)
+    return dataset
+
+
+def predictive(
+    likelihood: Likelihood,
+    cohort: Cohort,
+    theta: np.ndarray,
+    b: np.ndarray,
+    draws: np.ndarray,
+    rng: np.random.Generator,
+) -> xr.Dataset:
+    """New responses at the observed visits, for (chain, draw, ...) values of θ and b. `draws` labels the draws."""
+    dataset = xr.Dataset(coords={"chain": np.arange(len(theta)), "draw": draws})
+    for k, (name, data) in enumerate(observed(likelihood, cohort).items()):
+        rows = likelihood.visit_rows(cohort, k, np.flatnonzero(~np.isnan(cohort.y[:, k])))
+        eta = np.empty((*theta.shape[:2], data.size))
+        for index in np.ndindex(theta.shape[:2]):
+            eta[index] = linear_predictor(rows, theta[index], b[index])
+        auxiliary = [np.broadcast_to(values[..., None], eta.shape) for values in likelihood.auxiliary(k, theta)]
+        y = FAMILIES[likelihood.spec.markers[k].family].draw(rng, likelihood.inverse_link(k, eta), rows.n, *auxiliary)
+        dataset[name] = xr.DataArray(_typed(likelihood, k, y), dict(data.coords), ("chain", "draw", *data.dims))
+    return dataset
+
+
+def predictive_step(cohort: Cohort, chains: int, draws: int) -> int:
+    """Predictive plots need few draws: take every so many, for at most 100 a chain and a bounded size."""
+    return -(-draws // int(np.clip(CHUNK // (chains * cohort.y.size), 1, 100)))
+
+
+def _typed(likelihood: Likelihood, marker: int, y: np.ndarray) -> np.ndarray:
+    """ArviZ tells counts from measurements by their type."""
+    return y.astype(np.int64 if FAMILIES[likelihood.spec.markers[marker].family].discrete else float)

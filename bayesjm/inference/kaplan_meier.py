@@ -1,0 +1,23 @@
+"""The Kaplan-Meier estimate, as a curve and as a distribution to draw from."""
+
+import numpy as np
+
+
+class KaplanMeier:
+    """A subject is at risk after its `entry` and up to its `time`."""
+
+    def __init__(self, time: np.ndarray, observed: np.ndarray, entry: np.ndarray | None = None) -> None:
+        self.times, count = np.unique(time[observed], return_counts=True)
+        at_risk = len(time) - np.searchsorted(np.sort(time), self.times)
+        if entry is not None:
+            at_risk -= len(entry) - np.searchsorted(np.sort(entry), self.times)
+        # With delayed entry the risk set can empty and fill again. A finite step keeps what follows usable.
+        self._cumulative = np.append(0, np.cumsum(-np.log(np.maximum(1 - count / at_risk, 1e-20))))
+
+    def survival(self, time: np.ndarray, *, just_before: bool = False) -> np.ndarray:
+        return np.exp(-self._cumulative[np.searchsorted(self.times, time, "left" if just_before else "right")])
+
+    def draw(self, rng: np.random.Generator, beyond: np.ndarray) -> np.ndarray:
+        """A time past each of `beyond`. It is infinite for the mass that the curve has left at its end."""
+        level = self._cumulative[np.searchsorted(self.times, beyond, "right")] + rng.exponential(size=len(beyond))
+        return np.append(self.times, np.inf)[np.searchsorted(self._cumulative[1:], level)]

@@ -1,0 +1,109 @@
+"""The draws of a fit, with what every question about it needs."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesjm.design.cohort import Cohort
+from bayesjm.design.spec import Spec
+from bayesjm.inference.diagnostics import Diagnosis, mixing
+from bayesjm.inference.nuts import Draws
+from bayesjm.inference.problem import Problem
+from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
+from bayesjm.likelihood.reported import quantities, report, summary_index
+
+CHUNK = 2**22  # numbers to hold at a time in work that can be done piecewise
+
+
+class Posterior:
+    """A fit that was saved for prediction alone has no `problem`, and its draws hold no b_i."""
+
+    def __init__(self, likelihood: Likelihood, problem: Problem | None, draws: Draws) -> None:
+        self._likelihood, self._given_problem, self._draws = likelihood, problem, draws
+
+    @property
+    def _spec(self) -> Spec:
+        return self._likelihood.spec
+
+    @property
+    def _problem(self) -> Problem:
+        if self._given_problem is None:
+            raise ValueError("This needs the subjects of the fit, and the fit was saved for prediction alone.")
+        return self._given_problem
+
+    @property
+    def _cohort(self) -> Cohort:
+        return self._problem.cohort
+
+    @property
+    def _thetas(self) -> np.ndarray:
+        """(draw, parameter), chain after chain."""
+        return self._draws.theta.reshape(-1, self._draws.theta.shape[-1])
+
+    @cached_property
+    def _theta_mean(self) -> np.ndarray:
+        return self._thetas.mean(axis=0)
+
+    @property
+    def _paired(self) -> tuple[np.ndarray, np.ndarray]:
+        """The draws of θ for which b was kept, (chain, draw, parameter), and b, (chain, draw, subject, effect)."""
+        return self._draws.theta[:, :: self._draws.settings.thin_effects], self._draws.effects
+
+    @cached_property
+    def _reported(self) -> np.ndarray:
+        """(chain, draw, quantity) on the scale of the summary."""
+        return report(self._likelihood, self._draws.theta)
+
+    @cached_property
+    def _effects(self) -> xr.DataArray:
+        return label_effects(self._spec, self._cohort, self._draws.effects, self._draws.settings.thin_effects)
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        table = mixing(self._reported, summary_index(quantities(self._likelihood)))
+        divergences = int(self._draws.statistics["diverging"].sum())
+        return Diagnosis(table, divergences, self._hazard_error(), self._draws.settings)
+
+    def _hazard_error(self) -> float:
+        event = self._spec.event
+        if event is None or self._given_problem is None:
+            return 0.0
+        subject = np.unique(np.linspace(0, len(self._cohort) - 1, 2000).astype(int))
+        cohort = self._cohort.take(subject)
+        survival = replace(cohort, y=cohort.y * np.nan, cause=0 * cohort.cause)
+        b = self._draws.effects[:, :: -(-self._draws.effects.shape[1] // 50), subject].mean(axis=(0, 1))[:, None]
+        finer = Likelihood(replace(self._spec, event=replace(event, nodes=2 * event.nodes)))
+        used, better = (log_likelihood(each.rows(survival), self._theta_mean, b) for each in (self._likelihood, finer))
+        return float(np.max(np.abs(used - better) / np.maximum(-better, 1e-3)))
+
+
+def label_effects(spec: Spec, cohort: Cohort, b: np.ndarray, thin: int = 1) -> xr.DataArray:
+    coords = {
+        "chain": np.arange(b.shape[0]),
+        "draw": np.arange(b.shape[1]) * thin,
+        "id": cohort.ids.to_numpy(),
+        "effect": list(spec.effects),
+    }
+    return xr.DataArray(b, coords, tuple(coords), name="b")
+
+
+def summarise(values: np.ndarray, ci_prob: float = 0.95) -> pd.DataFrame:
+    """The mean, SD and equal-tailed interval of each column of (draw, quantity) values."""
+    if not 0 < ci_prob < 1:
+        raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
+    width, parts = max(CHUNK // len(values), 1), [np.empty((4, 0))]
+    for lo in range(0, values.shape[1], width):
+        part = np.ascontiguousarray(values[:, lo : lo + width].T)
+        interval = np.quantile(part, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=1)
+        parts.append(np.vstack([part.mean(axis=1), part.std(axis=1, ddof=1), interval]))
+    return pd.DataFrame(np.hstack(parts).T, columns=["mean", "sd", "lower", "upper"])
+
+
+def tidy(draws: xr.DataArray, ci_prob: float = 0.95) -> pd.DataFrame:
+    """A row for each cell of draws with dims (chain, draw, ...): its coordinates, then `summarise`."""
+    keys = pd.MultiIndex.from_product([draws[dim].values for dim in draws.dims[2:]], names=list(draws.dims[2:]))
+    values = draws.values.reshape(draws.sizes["chain"] * draws.sizes["draw"], -1)
+    return pd.concat([keys.to_frame(index=False), summarise(values, ci_prob)], axis=1)

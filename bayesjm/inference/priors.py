@@ -1,0 +1,171 @@
+"""One prior for each entry of θ: its form, its random draws, and users' overrides."""
+
+import difflib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from bayesjm.errors import FormulaError
+from bayesjm.kernels import priors as compiled
+from bayesjm.likelihood.layout import Layout
+from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.likelihood.reported import weibull_places
+
+# PyMC's name: the compiled density, PyMC's names for the arguments, and the same distribution in SciPy.
+KINDS: dict[str, tuple[int, tuple[str, ...], Callable[..., Any]]] = {
+    "Normal": (compiled.NORMAL, ("mu", "sigma"), stats.norm),
+    "StudentT": (compiled.STUDENT, ("mu", "sigma", "nu"), lambda mu, sigma, nu: stats.t(nu, mu, sigma)),
+    "Laplace": (compiled.LAPLACE, ("mu", "b"), stats.laplace),
+    "Gamma": (compiled.GAMMA, ("alpha", "beta"), lambda alpha, beta: stats.gamma(alpha, scale=1 / beta)),
+    "InverseGamma": (compiled.INVERSE_GAMMA, ("alpha", "beta"), lambda alpha, beta: stats.invgamma(alpha, scale=beta)),
+    "LogNormal": (compiled.LOG_NORMAL, ("mu", "sigma"), lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu))),
+    "Beta": (compiled.BETA, ("alpha", "beta"), stats.beta),
+}
+
+_ANY, _POSITIVE = (-np.inf, np.inf), (0.0, np.inf)
+# From the name and arguments of a PyMC random variable to a kind, its arguments and its support.
+_FROM_PYMC: dict[str, Callable[..., tuple[str, tuple[float, ...], tuple[float, float]]]] = {
+    "normal": lambda mu, sigma: ("Normal", (mu, sigma), _ANY),
+    "halfnormal": lambda mu, sigma: ("Normal", (mu, sigma), _POSITIVE),
+    "truncated_normal": lambda mu, sigma, lower, upper: ("Normal", (mu, sigma), (lower, upper)),
+    "t": lambda nu, mu, sigma: ("StudentT", (mu, sigma, nu), _ANY),
+    "halfstudentt": lambda nu, sigma: ("StudentT", (0.0, sigma, nu), _POSITIVE),
+    "cauchy": lambda mu, sigma: ("StudentT", (mu, sigma, 1.0), _ANY),
+    "halfcauchy": lambda sigma: ("StudentT", (0.0, sigma, 1.0), _POSITIVE),
+    "laplace": lambda mu, b: ("Laplace", (mu, b), _ANY),
+    "exponential": lambda scale: ("Gamma", (1.0, 1 / scale), _POSITIVE),
+    "gamma": lambda alpha, scale: ("Gamma", (alpha, 1 / scale), _POSITIVE),
+    "invgamma": lambda alpha, beta: ("InverseGamma", (alpha, beta), _POSITIVE),
+    "lognormal": lambda mu, sigma: ("LogNormal", (mu, sigma), _POSITIVE),
+    "beta": lambda alpha, beta: ("Beta", (alpha, beta), (0.0, 1.0)),
+    "uniform": lambda lower, upper: ("Beta", (1.0, 1.0), (lower, upper)),
+}
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A distribution cut to `bounds`, or a beta stretched over them.
+
+    It is that of the parameter plus Σ weight × θ[place] over `centring`: an intercept's prior concerns its value at
+    the covariates' means. For a parameter with a parent, the SD is a multiple of the parent.
+    """
+
+    kind: str
+    arguments: tuple[float, ...]
+    bounds: tuple[float, float] = _ANY
+    centring: tuple[tuple[int, float], ...] = ()
+
+    def __str__(self) -> str:
+        arguments = zip(KINDS[self.kind][1], self.arguments, strict=True)
+        text = f"{self.kind}({', '.join(f'{name}={value:.3g}' for name, value in arguments)})"
+        if self.bounds == _POSITIVE and self.kind in ("Normal", "StudentT") and self.arguments[0] == 0:
+            return "Half" + text.replace("mu=0, ", "")
+        if self.bounds != (_POSITIVE if self.kind in ("Gamma", "InverseGamma", "LogNormal") else _ANY):
+            text += f" on ({self.bounds[0]:.3g}, {self.bounds[1]:.3g})"
+        return text + (" at the covariates' means" if self.centring else "")
+
+    def quantile(self, probability: np.ndarray | float) -> np.ndarray:
+        distribution, (lower, upper) = KINDS[self.kind][2](*self.arguments), self.bounds
+        if self.kind == "Beta":
+            return lower + (upper - lower) * distribution.ppf(probability)
+        return distribution.isf(distribution.sf(lower) * (1 - probability) + distribution.sf(upper) * probability)
+
+
+def prior_table(layout: Layout, priors: tuple[Prior, ...]) -> compiled.PriorTable:
+    centring = np.zeros((len(priors), len(priors)))
+    for j, prior in enumerate(priors):
+        for place, weight in prior.centring:
+            centring[j, place] = weight
+    return compiled.PriorTable(
+        np.array([KINDS[prior.kind][0] for prior in priors]),
+        np.array([(*prior.arguments, 0.0)[:3] for prior in priors], float),
+        np.array([prior.bounds for prior in priors], float),
+        np.array([parameter.parent for parameter in layout.parameters]),
+        centring,
+    )
+
+
+def draw_priors(layout: Layout, priors: tuple[Prior, ...], rng: np.random.Generator, count: int) -> np.ndarray:
+    """(draw, parameter)."""
+    table = prior_table(layout, priors)
+    draws = np.column_stack([prior.quantile(rng.random(count)) for prior in priors])
+    draws *= np.where(table.parent < 0, 1, draws[:, table.parent])
+    return draws - draws @ table.centring.T  # no centred parameter takes part in another's centring
+
+
+def unconstrain(table: compiled.PriorTable, theta: np.ndarray) -> np.ndarray:
+    """The u from which `log_prior` makes this θ."""
+    above, below = theta - table.bounds[:, 0], table.bounds[:, 1] - theta
+    has_lower, has_upper = np.isfinite(table.bounds).T
+    log_above, log_below = np.log(np.where(has_lower, above, 1)), np.log(np.where(has_upper, below, 1))
+    return np.where(has_lower, log_above - log_below, np.where(has_upper, log_below, theta))
+
+
+def correlation_block(layout: Layout, place: int) -> np.ndarray:
+    """The places of all the partial correlations of the block that holds this one, as a lower triangle."""
+    effect = np.argwhere(layout.partial == place)[0, 0]
+    linked = (layout.partial[effect] >= 0) | (layout.partial[:, effect] >= 0)
+    linked[effect] = True
+    return layout.partial[np.ix_(linked, linked)]
+
+
+def lkj(block: np.ndarray, eta: float) -> dict[int, Prior]:
+    """The LKJ distribution, as independent betas on the partial correlations (Lewandowski et al. 2009)."""
+    return {
+        int(block[i, j]): Prior("Beta", (eta + (len(block) - 2 - int(j)) / 2,) * 2, (-1.0, 1.0))
+        for i, j in np.argwhere(block >= 0)
+    }
+
+
+def override(likelihood: Likelihood, priors: tuple[Prior, ...], given: Mapping[Any, Any]) -> tuple[Prior, ...]:
+    """Replace the priors named by (part, term), or by a term that only one part has, with PyMC distributions."""
+    layout, result = likelihood.layout, dict(enumerate(priors))
+    for key, distribution in given.items():
+        place = _find(layout, key)
+        parameter, (name, arguments) = layout.parameters[place], _read(key, distribution)
+        if place in [places[0] for places in weibull_places(likelihood)]:
+            raise FormulaError(f"The prior of {key!r} cannot be set: it is placed on the hazard inside the follow-up.")
+        if parameter.variable == "corr":
+            block = correlation_block(layout, place)
+            if name == "lkjcorr" and arguments[0] == len(block):
+                result |= lkj(block, arguments[1])
+                continue
+            if name == "lkjcorr" or place not in block[:, 0]:
+                raise FormulaError(f"Set {key!r} with its whole block: pm.LKJCorr.dist(n={len(block)}, eta=...).")
+        if name not in _FROM_PYMC:
+            raise FormulaError(f"The prior for {key!r} is a {name}. Choose from {', '.join(_FROM_PYMC)}.")
+        kind, values, support = _FROM_PYMC[name](*arguments)
+        bounds = max(support[0], parameter.bounds[0]), min(support[1], parameter.bounds[1])
+        result[place] = Prior(kind, values, bounds)
+        stretched = name == "beta" and bounds != support
+        if stretched or not bounds[0] < result[place].quantile(0.5) < bounds[1]:
+            raise FormulaError(f"The prior for {key!r} is not a distribution on its range, {parameter.bounds}.")
+    return tuple(result.values())
+
+
+def _find(layout: Layout, key: Any) -> int:
+    free = {place: p for place, p in enumerate(layout.parameters) if p.parent < 0}
+    matches = [place for place, p in free.items() if key in (p.key, p.term)]
+    if len(matches) > 1:
+        raise FormulaError(f"The prior {key!r} could mean any of {[free[m].key for m in matches]}. Name one of them.")
+    if not matches:
+        nearest = difflib.get_close_matches(str(key), [str(p.key) for p in free.values()], 3, 0)
+        raise FormulaError(f"No parameter {key!r} takes a prior. The nearest are {', '.join(nearest)}.")
+    return matches[0]
+
+
+def _read(key: Any, distribution: Any) -> tuple[str, list[float]]:
+    from pytensor.graph.traversal import ancestors  # slow to import, and loaded by whoever made the distribution
+
+    def is_random(variable: Any) -> bool:
+        return hasattr(getattr(getattr(variable, "owner", None), "op", None), "dist_params")
+
+    if not is_random(distribution):
+        raise FormulaError(f"The prior for {key!r} must be a PyMC distribution, such as pm.Normal.dist(0, 1).")
+    arguments = distribution.owner.op.dist_params(distribution.owner)
+    if any(map(is_random, ancestors(arguments))) or any(argument.ndim for argument in arguments):
+        raise FormulaError(f"The prior for {key!r} must have single, fixed numbers as its arguments.")
+    return distribution.owner.op.name, [float(argument.eval(mode="FAST_COMPILE")) for argument in arguments]

@@ -1,0 +1,81 @@
+"""Special functions. The C library's exp and log would keep loops from being vectorised, so they are written out."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from bayesjm.kernels.jit import helper, scalar
+
+LOG_2 = math.log(2.0)
+LOG_ROOT_2PI = 0.5 * math.log(2.0 * math.pi)
+_EXP_SERIES = tuple(1.0 / math.factorial(k) for k in range(12, -1, -1))
+_ATANH_SERIES = tuple(2.0 / k for k in range(21, 0, -2))
+_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
+_TWO_52_BITS = 0x4330000000000000
+
+
+@intrinsic
+def _reinterpret(context: Any, value: Any) -> Any:
+    """The bits of a float64 as an int64, or the reverse."""
+    result = types.int64 if value == types.float64 else types.float64
+    return result(value), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(result))
+
+
+@scalar
+def exp(x: float) -> float:
+    """e to the x, to about 1e-14. It saturates beyond ±700."""
+    x = -700.0 if x < -700.0 else x
+    x = 700.0 if x > 700.0 else x
+    power = np.floor(x * (1.0 / LOG_2) + 0.5)
+    rest = x - power * LOG_2
+    total = 0.0
+    for coefficient in _EXP_SERIES:
+        total = total * rest + coefficient
+    return total * _reinterpret(_reinterpret(power + (2.0**52 + 1023.0)) << 52)
+
+
+@scalar
+def log(x: float) -> float:
+    """The logarithm of a positive, finite number."""
+    power = (_reinterpret(x) - _ROOT_HALF_BITS + (1023 << 52)) >> 52  # biased by 1023
+    mantissa = _reinterpret(_reinterpret(x) - ((power - 1023) << 52))  # between √½ and √2
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    total = 0.0
+    for coefficient in _ATANH_SERIES:
+        total = total * (ratio * ratio) + coefficient
+    return np.floor(_reinterpret(power | _TWO_52_BITS) - (2.0**52 + 1023.0)) * LOG_2 + total * ratio
+
+
+@helper
+def digamma(x: float) -> float:
+    total = 0.0
+    while 0.0 <= x < 10.0:
+        total -= 1.0 / x
+        x += 1.0
+    r = 1.0 / (x * x)
+    return total + math.log(x) - 0.5 / x - r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r / 132))))
+
+
+@helper
+def trigamma(x: float) -> float:
+    total = 0.0
+    while 0.0 <= x < 10.0:
+        total += 1.0 / (x * x)
+        x += 1.0
+    r = 1.0 / (x * x)
+    return total + 0.5 * r + (1.0 + r * (1 / 6 - r * (1 / 30 - r * (1 / 42 - r / 30)))) / x
+
+
+@helper
+def log_normal_cdf(x: float) -> tuple[float, float]:
+    """log Φ(x) and its derivative."""
+    log_density = -0.5 * x * x - LOG_ROOT_2PI
+    if x > -30.0:
+        value = math.log(0.5 * math.erfc(-x / math.sqrt(2.0)))
+        return value, math.exp(log_density - value)
+    r = 1.0 / (x * x)
+    slope = -x / (1.0 - r * (1.0 - r * (3.0 - r * (15.0 - r * 105.0))))
+    return log_density - math.log(slope), slope

@@ -1,0 +1,70 @@
+"""Integrals over time: Gauss-Legendre rules on panels inside which the integrand is smooth."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from bayesjm.design.cohort import Cohort, expand
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Intervals of time, each part of the interval that `owner` numbers. Owners do not decrease."""
+
+    owner: np.ndarray
+    lo: np.ndarray
+    hi: np.ndarray
+
+    def cut(self, points: np.ndarray) -> "Spans":
+        """Split every span at these sorted times."""
+        first = np.searchsorted(points, self.lo, side="right")
+        return self._split(points, first, np.searchsorted(points, self.hi))
+
+    def cut_at_changes(self, cohort: Cohort, subject: np.ndarray, time_column: str, lag: float) -> "Spans":
+        """Split each owner's spans `lag` after the visits at which its subject's covariates change."""
+        covariates = cohort.visits.drop(columns=time_column)
+        if not len(covariates.columns):
+            return self
+        changed = (covariates != covariates.shift()).any(axis=1).to_numpy() & (np.diff(cohort.subject, prepend=-1) == 0)
+        points = cohort.visits[time_column].to_numpy()[changed] + lag
+        keys, own = cohort.subject[changed] + 1j * points, subject[self.owner]
+        first = np.searchsorted(keys, own + 1j * self.lo, side="right")
+        return self._split(points, first, np.searchsorted(keys, own + 1j * self.hi))
+
+    def _split(self, points: np.ndarray, first: np.ndarray, last: np.ndarray) -> "Spans":
+        span, index = expand(first, np.maximum(last - first, 0) + 1)
+        padded = np.append(points, np.nan)
+        lo = np.where(index == first[span], self.lo[span], padded[index - 1])
+        return Spans(self.owner[span], lo, np.where(index >= last[span], self.hi[span], padded[index]))
+
+    def nodes(self, count: int, singular: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each node's span, time and weight.
+
+        A span that starts near 0 is integrated in a root of time, which tames sqrt(t) or, with `singular`, the
+        pole of a Weibull hazard whose shape is as low as 0.2.
+        """
+        root, graded_count, nearness = (8, count + 10, 0.4) if singular else (2, count + 2, 0.05)
+        graded = self.lo < nearness * self.hi
+        points, weights = _rules(count, graded_count)
+        span, index = expand(np.where(graded, count, 0), np.where(graded, graded_count, count) * (self.hi > self.lo))
+        lo, hi = (np.where(graded, end ** (1 / root), end) for end in (self.lo, self.hi))
+        width = (hi - lo)[span]
+        time, weight = lo[span] + width * points[index], width * weights[index]
+        inside = np.flatnonzero(graded[span])
+        power = time[inside] ** (root - 1)
+        weight[inside] *= root * power
+        time[inside] *= power
+        return span, time, weight
+
+
+@cache
+def _rules(*counts: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rules on (0, 1), end to end."""
+    points, weights = np.concatenate([np.polynomial.legendre.leggauss(count) for count in counts], axis=1)
+    return (points + 1) / 2, weights / 2
+
+
+def whole(start: np.ndarray, stop: np.ndarray) -> Spans:
+    """One span for each owner."""
+    return Spans(np.arange(len(stop)), np.asarray(start, float), np.asarray(stop, float))

@@ -1,0 +1,165 @@
+"""A model with its data, before it is fitted."""
+
+import warnings
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesjm import describe
+from bayesjm.design.new import match_ids, to_tables
+from bayesjm.errors import ConvergenceWarning
+from bayesjm.fit import Fit
+from bayesjm.inference import groups, nuts
+from bayesjm.inference.parallel import Seed
+from bayesjm.inference.posterior import label_effects
+from bayesjm.inference.priors import draw_priors
+from bayesjm.inference.problem import Problem
+from bayesjm.inference.simulate import Simulator
+from bayesjm.likelihood.reported import Key, report, to_theta
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+class Model:
+    """A GLMM or a joint model, as `bayesjm.glmm` and `bayesjm.joint` build it. Print it to see what it is."""
+
+    def __init__(self, problem: Problem, left_out: list[str]) -> None:
+        self._problem, self._likelihood, self._cohort = problem, problem.likelihood, problem.cohort
+        layout = problem.likelihood.layout
+        self._description = describe.Description(
+            describe.title(layout.spec),
+            describe.equations(layout),
+            describe.counts(layout.spec, problem.cohort) + left_out,
+            describe.prior_lines(layout, problem.priors),
+        )
+        self._pymc_variables: set[str] = set()
+
+    def __repr__(self) -> str:
+        return str(self._description)
+
+    @cached_property
+    def pymc_model(self) -> "pm.Model":
+        """The model as a `pymc.Model`. `pm.sample` works on it, and `fit` honours whatever is added to it."""
+        from bayesjm.inference import graph  # importing PyMC takes seconds
+
+        model = graph.build(self._problem)
+        self._pymc_variables = set(model.named_vars)
+        return model
+
+    def fit(
+        self,
+        *,
+        draws: int = nuts.Settings.draws,
+        tune: int = nuts.Settings.tune,
+        chains: int = nuts.Settings.chains,
+        cores: int | None = None,
+        target_accept: float = nuts.Settings.target_accept,
+        random_seed: Seed = None,
+        progressbar: bool = True,
+        thin_effects: int = 1,
+        effects_file: str | Path | None = None,
+        executor: Any = None,
+    ) -> Fit:
+        """Sample the posterior by NUTS, and warn if the chains have not converged.
+
+        Parameters
+        ----------
+        draws, tune
+            The draws that each chain keeps, and the warm-up steps before them.
+        chains, cores
+            The number of chains, and how many run at once. By default, as many as there are cores.
+        target_accept
+            Raise it towards 1 if draws diverge.
+        random_seed
+            The same seed gives the same draws, whatever `cores` and `executor` are.
+        progressbar
+            Whether to show one.
+        thin_effects
+            Keep b_i for only every so many draws, to save memory.
+        effects_file
+            A new ``.npy`` file in which to keep the draws of b_i, instead of memory. It must outlive the fit.
+        executor
+            A Dask client or a `concurrent.futures.Executor` on which to run the chains.
+        """
+        settings = nuts.Settings(draws, tune, chains, target_accept, thin_effects)
+        rng, added = np.random.default_rng(random_seed), None
+        if self._pymc_variables and (names := self.pymc_model.named_vars.keys() - self._pymc_variables):
+            from bayesjm.inference import graph
+
+            if executor is not None or effects_file is not None:
+                raise ValueError("executor and effects_file cannot be used once pymc_model has been added to.")
+            result, everything = graph.sample(self.pymc_model, settings, rng, cores, progressbar)
+            added = everything[sorted(names & set(everything))]
+        else:
+            file = None if effects_file is None else Path(effects_file).absolute()
+            options = {"cores": cores, "executor": executor, "progressbar": progressbar, "effects_file": file}
+            result = nuts.sample(self._problem, settings, rng, **options)
+        fit = Fit(self._likelihood, self._problem, result, self._description, added)
+        if not fit.diagnose():
+            warnings.warn(str(fit.diagnose()), ConvergenceWarning, stacklevel=2)
+        return fit
+
+    def simulate(
+        self,
+        parameters: Mapping[Key, float] | pd.Series,
+        *,
+        random_effects: pd.DataFrame | None = None,
+        random_seed: Seed = None,
+    ) -> pd.DataFrame | tuple[pd.DataFrame, pd.DataFrame]:
+        """Simulate new records for the model's subjects, with their covariates, visit times and censoring.
+
+        Parameters
+        ----------
+        parameters
+            Values keyed by (part, term), such as ``fit.summary(full=True)["mean"]``. Clusters' intercepts and a
+            spline's wiggles are drawn from their SD unless given.
+        random_effects
+            b_i to use instead of new draws: a row for each id and a column for each effect.
+        random_seed
+            The same seed gives the same data.
+
+        Returns
+        -------
+        The visits of a GLMM, or the visits and the subjects of a joint model, ready to build the same model on.
+        """
+        rng, theta = np.random.default_rng(random_seed), to_theta(self._likelihood, parameters)
+        table, spec = self._problem.prior_table, self._likelihood.spec
+        drawn = np.flatnonzero(np.isnan(theta))
+        theta[drawn] = rng.normal(0, table.arguments[drawn, 1] * theta[table.parent[drawn]])
+        b = None
+        if random_effects is not None:
+            b = np.full((len(self._cohort), len(spec.effects)), np.nan)
+            b[match_ids(self._cohort.ids, random_effects.index)] = random_effects.reindex(columns=spec.effects)
+            if not np.isfinite(b).all():
+                raise ValueError(f"random_effects needs a number for every id in each of the columns {spec.effects}.")
+        visits, subjects = to_tables(spec, Simulator(self._likelihood, self._cohort).records(theta[None], rng, b))
+        return visits if subjects is None else (visits, subjects)
+
+    def prior_predictive(self, draws: int = 200, *, random_seed: Seed = None) -> xr.DataTree:
+        """Draw parameters from the priors, and data from those, for ArviZ's predictive plots.
+
+        The ``prior_predictive`` group has each marker at the observed visits. For a joint model it also has each
+        subject's ``event_time`` and ``event_cause``, which is 0 if censored and otherwise counts the causes from 1.
+        """
+        likelihood, cohort, rng = self._likelihood, self._cohort, np.random.default_rng(random_seed)
+        thetas, simulator = (
+            draw_priors(likelihood.layout, self._problem.priors, rng, draws),
+            Simulator(likelihood, cohort),
+        )
+        b = simulator.effects(thetas, rng).reshape(1, draws, len(cohort), -1)
+        prior = groups.parameters(likelihood, report(likelihood, thetas[None]))
+        prior["b"] = label_effects(likelihood.spec, cohort, b)
+        observed = groups.observed(likelihood, cohort)
+        predictive = groups.predictive(likelihood, cohort, thetas[None], b, np.arange(draws), rng)
+        if likelihood.spec.event:
+            events = simulator.events(simulator.copies(draws), thetas, b.reshape(-1, b.shape[-1]), rng)
+            for name, real, new in zip(("event_time", "event_cause"), (cohort.stop, cohort.cause), events, strict=True):
+                observed[name] = xr.DataArray(real, {"id": prior["id"]}, "id")
+                predictive[name] = xr.DataArray(new.reshape(b.shape[:3]), {"id": prior["id"]}, ("chain", "draw", "id"))
+        return xr.DataTree.from_dict({"prior": prior, "prior_predictive": predictive, "observed_data": observed})

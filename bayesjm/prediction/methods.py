@@ -1,0 +1,7 @@
+"""The methods that this package gives a fit."""
+
+from bayesjm.inference.posterior import Posterior
+
+
+class Predictions(Posterior):
+    """Predictions of markers and events, and their accuracy."""
