@@ -97,6 +97,17 @@ def width(call: Expression, learned: tuple[float, ...]) -> int:
     return len(learned) - 1 if call.op == "ns" else len(learned) - 2 + _degree(call)
 
 
+def plausible(call: Expression, learned: tuple[float, ...]) -> bool:
+    """Whether ``learn`` could have returned these numbers."""
+    if not np.isfinite(learned).all():
+        return False
+    if call.op in ("center", "scale"):
+        return len(learned) == 2 and learned[1] > 0
+    if call.op == "poly":
+        return len(learned) == (0 if dict(call.options).get("raw") else 2 * _degree(call) + 1)
+    return 2 <= len(learned) <= MAX_DF + 2 and bool(np.all(np.diff(learned) > 0))
+
+
 def _points(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 

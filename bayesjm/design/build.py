@@ -12,7 +12,7 @@ from bayesjm.design.columns import Table
 from bayesjm.design.encoding import Design, Grouping
 from bayesjm.design.evaluate import roles
 from bayesjm.design.formula import MarkerFormula, parse_event, parse_marker
-from bayesjm.design.hazard import build_event, check_hazard_terms
+from bayesjm.design.hazard import build_event, check_hazard_terms, check_trajectories
 from bayesjm.design.identify import check_links, check_rank
 from bayesjm.design.labels import count, few
 from bayesjm.design.outcomes import Response, Survival
@@ -95,7 +95,8 @@ def read_model(
             codes=outcomes.status_codes(survival, [visits] if subjects is None else [subjects, visits]),
             varying=tuple(name for name in cohort.visits if name in plan.hazard),
         )
-        _check_trajectories(markers, links, cohort, time)
+        followed = sorted({k for k, link in links if link.kind != "shared"})
+        check_trajectories([markers[k] for k in followed], cohort, time)
         check_links(markers, event, cohort, time)
     parts = [group, *(marker.name for marker in markers), *(event.causes if event else ())]
     if twice := [part for part in parts if parts.count(part) > 1]:
@@ -195,18 +196,3 @@ def _marker(position: int, response: Response, link: str, own: set[Group], cohor
     return Marker(
         formula.name, formula.text, response.family, link, response.support, fixed, offset, tuple(random), clusters
     )
-
-
-def _check_trajectories(
-    markers: Sequence[Marker], links: list[tuple[int, Association]], cohort: Cohort, time: str
-) -> None:
-    """The hazard reads a marker for every subject and from time 0, also where it was not observed."""
-    everyone = np.arange(len(cohort))
-    frames = [cohort.at(everyone, time, cohort.entry), cohort.at(everyone, time, cohort.stop), cohort.frame()]
-    for marker in (markers[k] for k in sorted({k for k, link in links if link.kind != "shared"})):
-        try:
-            for frame in frames[: 2 if cohort.visits.shape[1] == 1 else 3]:
-                for design in (marker.fixed, *marker.random):
-                    design.matrix(frame)
-        except DataError as error:
-            raise DataError(f"The hazard needs {marker.name!r} for every subject at all times, but {error}") from None

@@ -19,6 +19,7 @@ from bayesjm.errors import DataError
 
 MANY_LEVELS = 20
 
+_PLACEHOLDERS = {".", "?", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "<NA>", "NULL"}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WRITTEN_NUMBER = re.compile(r"[-+−(]?[$€£]?[\d.,'’\s]*\d([eE][-+]?\d+)?\s*[%€)]?")
 _STARTS_AS_NUMBER = re.compile(r"\W*\d")
@@ -94,6 +95,8 @@ class Table:
                 if role == "category"
                 else np.full(len(self), np.nan)
             )
+        if role == "as_given" and values.dtype.kind in "iu" and values.abs().max() > 2**53:
+            role = "category"  # as floats, such codes would run together
         if values.dtype.kind in "fiub" and role != "category":
             return _finite(values.to_numpy(dtype=float, na_value=np.nan), where)
         declared = isinstance(values.dtype, pd.CategoricalDtype)
@@ -105,6 +108,7 @@ class Table:
             return _finite(np.append(_to_numbers(uniques, labels, where), np.nan)[codes], where)
         if role == "either":
             _refuse_numbers(filled, name, where, declared)
+            refuse_placeholders(filled, where, " If it is a real level, put the column in C().")
         refuse_near_duplicates(labels, where)
         labels = [_tidy(text) for text in labels]
         levels = [text for text in dict.fromkeys(labels) if text]
@@ -164,6 +168,11 @@ def refuse_near_duplicates(labels: Iterable[str], where: str) -> None:
                 f"{where} has values that differ only by case or spaces: {seen[key]!r} and {text!r}. "
                 "Spell them alike, or more differently if they are not the same."
             )
+
+
+def refuse_placeholders(labels: Iterable[str], where: str, more: str = "") -> None:
+    if found := [text for text in labels if text in _PLACEHOLDERS]:
+        raise DataError(f"{where} holds the text {few(found)}, which looks like a missing value. Make it one.{more}")
 
 
 def _tidy(text: str) -> str:

@@ -46,8 +46,9 @@ class Covariate:
             else:
                 by_subject[rows.subject] = values
         given = by_subject[visits.subject]
-        # One table may have been through single precision, as Stata's files are by default.
-        differs = np.abs(given - by_visit) > (0 if levels else 2e-7 * np.abs(given))
+        # A fraction may have been through single precision, as it is by default in Stata's files.
+        fraction = (given != np.round(given)) | (by_visit != np.round(by_visit))
+        differs = np.abs(given - by_visit) > 2e-7 * np.abs(given) * fraction
         if subjects is not None and differs.any():
             first = np.argmax(differs)
             pair = [levels[int(value)] if levels else value for value in (by_visit[first], given[first])]

@@ -33,7 +33,7 @@ class Factor:
         learned: Learned = {}
         values = evaluate(expression, columns, learned, training=True)
         if expression.op not in CATEGORIES and not isinstance(values, pd.Categorical):
-            return cls(expression, None, tuple(learned.items()))
+            return cls(expression, None, tuple(sorted(learned.items())))
         levels = _observed(values)
         options = dict(expression.options)
         if "levels" in options:
@@ -49,7 +49,7 @@ class Factor:
             levels.sort(key=lambda level: level != reference)
         if len(levels) < 2:
             raise DataError(f"{expression.label!r} is {few(levels)} in every row that is used. Leave it out.")
-        return cls(expression, tuple(levels), tuple(learned.items()))
+        return cls(expression, tuple(levels), tuple(sorted(learned.items())))
 
     @property
     def width(self) -> int:

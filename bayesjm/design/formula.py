@@ -69,9 +69,8 @@ def parse_marker(text: str) -> MarkerFormula:
         check_factor(offset.args[0])
     name = outcome.label if outcome.op == "column" else text[: _tilde(text)].strip()
     formula = MarkerFormula(text, name, response, parse_terms(rest), tuple(offsets), tuple(bars))
-    for factor in formula.trajectory:
-        if response[0].variables[0] in factor.variables:
-            raise FormulaError(f"{response[0].variables[0]!r} is on both sides of {text!r}.")
+    if set(response[0].variables) <= {name for factor in formula.trajectory for name in factor.variables}:
+        raise FormulaError(f"{response[0].variables[0]!r} is on both sides of {text!r}.")
     return formula
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.encoding import Design, Grouping
@@ -12,7 +13,7 @@ from bayesjm.design.identify import check_rank
 from bayesjm.design.labels import few
 from bayesjm.design.options import baseline_knots
 from bayesjm.design.outcomes import Survival
-from bayesjm.design.spec import Association, Event, HazardLink
+from bayesjm.design.spec import Association, Event, HazardLink, Marker
 from bayesjm.design.syntax import CATEGORIES, column
 from bayesjm.design.terms import Terms
 from bayesjm.errors import DataError, FormulaError
@@ -65,16 +66,21 @@ def build_event(
     if changing := [name for name in formula.strata if name in cohort.visits]:
         raise DataError(f"strata() needs a column that is fixed for each subject, but {few(changing)} changes.")
 
-    def training(variables: Sequence[str]) -> Any:
+    def training(variables: Sequence[str]) -> pd.DataFrame:
         """One row a subject, unless a covariate changes: then each visit's too."""
         subject, at = np.arange(len(cohort)), cohort.stop
-        if any(name in cohort.visits for name in variables):
+        if any(name in cohort.visits and name != time for name in variables):
             subject, at = np.append(subject, cohort.subject), np.append(at, np.maximum(cohort.visits[time], 0))
         return cohort.at(subject, time, at)
 
     def without_intercept(terms: Terms, where: str, strata: Grouping | None = None) -> Design:
         frame = training([name for factor in terms.factors for name in factor.variables])
-        design = Design.train(terms, frame)
+        # The baseline stands for the intercept and for any function of time, so code the terms as if those were there.
+        timed = {i for i, factor in enumerate(terms.factors) if factor.variables == (time,)}
+        margins = [tuple(i for i in product if i in timed) for product in terms.products]
+        design = Design.train(Terms(terms.factors, tuple(dict.fromkeys([*margins, *terms.products]))), frame)
+        kept = [k for k, product in enumerate(design.products) if any(i not in timed for i, _ in product)]
+        design = design.select([0, *kept])
         matrix, names = design.matrix(frame), list(design.columns)
         if strata is not None:  # each stratum has its own baseline, which absorbs whatever is constant within it
             matrix = np.insert(matrix, [1], strata.codes(frame)[:, None] == np.arange(1, len(strata.levels)), axis=1)
@@ -92,6 +98,21 @@ def build_event(
         tied.append(HazardLink(k, link, by))
     points = baseline_knots(knots, cohort.stop, cohort.cause)
     return Event(formula.text, causes, covariates, strata, tuple(tied), baseline, points, nodes, survival.censored)
+
+
+def check_trajectories(markers: Sequence[Marker], cohort: Cohort, time: str) -> None:
+    """The hazard reads a marker for every subject and from the start, also where it was not observed."""
+    everyone = np.arange(len(cohort))
+    frames = [cohort.at(everyone, time, cohort.entry), cohort.at(everyone, time, cohort.stop)]
+    if cohort.visits.shape[1] > 1:
+        frames.append(cohort.frame())
+    for marker in markers:
+        try:
+            for frame in frames:
+                for design in (marker.fixed, *marker.random):
+                    design.matrix(frame)
+        except DataError as error:
+            raise DataError(f"The hazard needs {marker.name!r} for every subject at all times, but {error}") from None
 
 
 def _entry(event: EventFormula) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ def check_rank(matrix: np.ndarray, names: Sequence[str], where: str) -> None:
         flat = size == 0
     if flat.any():
         raise DataError(
-            f"The design of {where} is rank deficient: {names[np.argmax(flat)]!r} has the same value in every row "
+            f"The design of {where} is rank deficient: {names[int(np.argmax(flat))]!r} has the same value in every row "
             "that is used. Leave it out, or merge levels whose combination does not occur."
         )
     triangle = np.linalg.qr(matrix / np.linalg.norm(matrix, axis=0), mode="r")
@@ -107,7 +107,7 @@ class _Path:
             values[np.abs(values) < 1e-13] = 0
         else:
             nodes, weights = np.polynomial.legendre.leggauss(4)
-            values = sum(w / 2 * self._value(at * x, at * x) for x, w in zip((nodes + 1) / 2, weights, strict=True))
+            values = weights / 2 @ np.array([self._value(at * x, at * x) for x in (nodes + 1) / 2])
             values = values * at if kind == "area" else values
         return values[:, None]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesjm.design.columns import Table, distinct, recode, refuse_near_duplicates
+from bayesjm.design.columns import Table, distinct, recode, refuse_near_duplicates, refuse_placeholders
 from bayesjm.design.labels import count, few, label
 from bayesjm.errors import DataError
 
@@ -24,6 +24,7 @@ def read_ids(table: Table, name: str) -> pd.Categorical:
     if values.dtype.kind not in "fiu":
         refuse_near_duplicates(map(label, uniques), where)
     labels = [_key(value) for value in uniques]
+    refuse_placeholders(labels, where, " If it is a real id, give that subject another.")
     return recode(codes, labels, [text for text in dict.fromkeys(labels) if text])
 
 

@@ -65,7 +65,7 @@ def read_associations(association: Any, markers: Sequence[str]) -> list[tuple[in
     links = []
     for position, marker in enumerate(markers):
         given = association.get(marker, "none")
-        own = [_association(item) for item in (given if isinstance(given, list | tuple) else [given])]
+        own = [read_association(item) for item in (given if isinstance(given, list | tuple) else [given])]
         if len(set(own)) < len(own):
             raise FormulaError(f"An association of {marker!r} is given twice.")
         if not own or (len(own) > 1 and Association("none") in own):
@@ -74,7 +74,7 @@ def read_associations(association: Any, markers: Sequence[str]) -> list[tuple[in
     return links
 
 
-def _association(item: Any) -> Association:
+def read_association(item: Any) -> Association:
     item = item if isinstance(item, Association) else Association(item)
     choice("association", item.kind, ASSOCIATIONS)
     if isinstance(item.lag, bool) or not isinstance(item.lag, numbers.Real) or not 0 <= float(item.lag) < math.inf:

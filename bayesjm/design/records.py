@@ -49,6 +49,7 @@ class Plan:
     survival: Survival | None  # None if the outcome is not read
     training: bool
     drop: bool = False
+    varying: frozenset[str] = frozenset()  # outside training: the hazard's covariates that changed within subjects
 
     def refuse(self, name: str, where: str) -> None:
         """A missing value is an error unless the user asked to drop it."""
@@ -61,7 +62,7 @@ def assemble(plan: Plan, data: Table, event_data: Table | None) -> tuple[Cohort,
     tables = [data] if event_data is None else [data, event_data]
     outcome = plan.survival.formula.variables if plan.survival else ()
     for name in [*plan.roles, *outcome] if plan.training else [*sorted(plan.hazard), *outcome]:
-        if not any(name in table for table in tables):
+        if not any(name in table for table in tables) and (plan.training or any(map(len, tables))):
             raise absent(name, tables)
     y, trials = _responses(plan, data)
     answered = ~np.isnan(y).all(axis=1)
@@ -82,7 +83,6 @@ def assemble(plan: Plan, data: Table, event_data: Table | None) -> tuple[Cohort,
     cohort, dropped_rows, dropped_subjects = _select(plan, ids, visits, subjects, y[rows], trials[rows])
     counts["incomplete_rows"] += dropped_rows
     if plan.training and not plan.survival:
-        cohort = cohort.take(np.flatnonzero(np.diff(cohort.start)))
         counts["subjects_without_response"] = everyone - len(cohort)
     return cohort, LeftOut(incomplete_subjects=dropped_subjects, **counts)
 
@@ -178,6 +178,11 @@ def _select(
     late = time > end * (1 + ROUNDING)
     candidate = complete[subject] & (answered | (~np.isnan(time) & ~late))
     varying = [name for name in sorted(plan.hazard) if covariates[name].changes(subject, candidate).size]
+    if not plan.training:
+        if fixed := [name for name in varying if name not in plan.varying]:
+            whose = which(ids, covariates[fixed[0]].changes(subject, candidate))
+            raise DataError(f"{fixed[0]!r} was fixed for each subject in the fit, but changes for {whose}.")
+        varying = sorted(plan.varying)
     informative = np.any([answered, *(~np.isnan(covariates[name].by_visit) for name in varying)], axis=0)
     keep = candidate & informative
     wanted = int(keep.sum())
@@ -197,6 +202,10 @@ def _select(
             f"{plan.time!r} and {plan.survival.formula.stop.label!r} use the same unit and origin, or remove them."
         )
 
+    dropped = wanted - int(keep.sum()), int((~complete).sum())
+    if plan.training and not plan.survival:
+        complete = np.bincount(subject[keep], minlength=len(ids)) > 0
+
     changing = {name: column for name, column in covariates.items() if column.changes(subject, keep).size}
     constant = {name: column.among(subject, keep) for name, column in covariates.items() if name not in changing}
     # The hazard reads a changing covariate from the visits, so a subject who has none gets one without a response.
@@ -210,7 +219,7 @@ def _select(
     subject, time = stack(subject, extra), stack(np.minimum(time, end), 0.0)
     values = {name: stack(column.by_visit, column.by_subject[extra]) for name, column in changing.items()}
     y, trials, source = stack(y, np.nan), stack(trials, 1.0), stack(table.rows, -1)
-    order = _canonical(subject, time, [*values.values(), *y.T, *trials.T])
+    order = canonical_order(subject, time, [*values.values(), *y.T, *trials.T])
     tied = (np.diff(subject[order]) == 0) & (np.diff(time[order]) == 0)
     for name in sorted(plan.hazard & set(changing)):
         if (clash := tied & (np.diff(values[name][order]) != 0)).any():
@@ -233,10 +242,10 @@ def _select(
         stop=stop[complete],
         cause=cause[complete],
     )
-    return cohort, wanted - int(keep.sum()), int((~complete).sum())
+    return cohort, *dropped
 
 
-def _canonical(subject: np.ndarray, time: np.ndarray, contents: list[np.ndarray]) -> np.ndarray:
+def canonical_order(subject: np.ndarray, time: np.ndarray, contents: list[np.ndarray]) -> np.ndarray:
     """An order by subject and time in which ties are broken by what the rows hold, never by where they were."""
     order = np.lexsort([time, subject])
     if ((np.diff(subject[order]) == 0) & (np.diff(time[order]) == 0)).any():

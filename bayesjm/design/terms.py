@@ -29,7 +29,9 @@ class Terms:
         """Blocks of columns with full rank: each factor of a block, and whether it leaves out its first level."""
         if not categorical:
             return [[(factor, False) for factor in product] for product in self.products]
-        example = {f"f{i}": pd.Categorical(["a", "b"]) if i in categorical else [1.0, 2.0] for i in self._positions}
+        example = {
+            f"f{i}": pd.Categorical(["a", "b"]) if i in categorical else [1.0, 2.0] for i in range(len(self.factors))
+        }
         terms = [":".join(f"f{i}" for i in product) or "1" for product in self.products]
         names = (
             Formula(terms).get_model_matrix(pd.DataFrame(example), context={}, output="numpy").model_spec.column_names
@@ -39,10 +41,6 @@ class Terms:
             for name in names
             if "[b]" not in name
         ]
-
-    @property
-    def _positions(self) -> range:
-        return range(len(self.factors))
 
 
 def closing(tokens: Sequence[Token], opening: int) -> int:
@@ -137,7 +135,9 @@ def _size(node: ast.expr, text: str, alone: bool = True) -> int:
             first, second = _size(left, text, False), _size(right, text, False)
             size = first * second if isinstance(op, ast.Pow) else first + second
             size += first * second if isinstance(op, ast.Mult) else 0
-        case ast.Call(func=ast.BinOp() as inner, args=[ast.Constant(value=int() as power)]) if power > 0:
+        case ast.Call(
+            func=ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult()) as inner, args=[ast.Constant(value=int() as power)]
+        ) if power > 0:
             size = _size(inner, text, False) ** power
         case ast.Call(args=[ast.Constant()]):
             raise FormulaError(f"In {text!r}, ^ means interactions, not a power. Write I(t^2) or poly(t, 2).")
