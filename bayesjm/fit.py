@@ -18,10 +18,11 @@ from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import quantities
 from bayesjm.plots.methods import Plots
 from bayesjm.prediction.methods import Predictions
+from bayesjm.risk.methods import Risks
 from bayesjm.summaries.methods import Summaries
 
 
-class Fit(Plots, Checks, Comparisons, Summaries, Predictions):
+class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
     """The posterior of a model, as `Model.fit` and `bayesjm.load` return it."""
 
     def __init__(

@@ -1,1 +1,1 @@
-"""Predictions of markers and events, and their accuracy."""
+"""Predictions of markers."""

@@ -4,4 +4,4 @@ from bayesjm.inference.posterior import Posterior
 
 
 class Predictions(Posterior):
-    """Predictions of markers and events, and their accuracy."""
+    """Predictions of markers."""
