@@ -13,13 +13,12 @@ import numpy as np
 import pandas as pd
 
 from bayesjm.design.evaluate import Role, Values
-from bayesjm.design.labels import count, few, fold, label
+from bayesjm.design.labels import SAS_ZERO, count, few, fold, label, refuse_placeholders
 from bayesjm.design.syntax import suggest
 from bayesjm.errors import DataError
 
 MANY_LEVELS = 20
 
-_PLACEHOLDERS = {".", "?", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "<NA>", "NULL"}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WRITTEN_NUMBER = re.compile(r"[-+−(]?[$€£]?[\d.,'’\s]*\d([eE][-+]?\d+)?\s*[%€)]?")
 _STARTS_AS_NUMBER = re.compile(r"\W*\d")
@@ -165,14 +164,9 @@ def refuse_near_duplicates(labels: Iterable[str], where: str) -> None:
         key = fold(text)
         if key and seen.setdefault(key, text) != text:
             raise DataError(
-                f"{where} has values that differ only by case or spaces: {seen[key]!r} and {text!r}. "
+                f"{where} has values that differ only by case or spaces (or a final dot): {seen[key]!r} and {text!r}. "
                 "Spell them alike, or more differently if they are not the same."
             )
-
-
-def refuse_placeholders(labels: Iterable[str], where: str, more: str = "") -> None:
-    if found := [text for text in labels if text in _PLACEHOLDERS]:
-        raise DataError(f"{where} holds the text {few(found)}, which looks like a missing value. Make it one.{more}")
 
 
 def _tidy(text: str) -> str:
@@ -186,8 +180,7 @@ def _is_number(value: Any) -> bool:
 def _finite(values: np.ndarray, where: str) -> np.ndarray:
     if np.isinf(values).any():
         raise DataError(f"{where} is infinite in {count(int(np.isinf(values).sum()), 'row')}. Correct those values.")
-    # pandas.read_sas can turn a stored zero into 16 ** -65. Adding zero turns -0.0 into 0.0.
-    return np.where(values == 16.0**-65, 0.0, values) + 0.0
+    return np.where(values == SAS_ZERO, 0.0, values) + 0.0  # adding zero turns -0.0 into 0.0
 
 
 def _to_numbers(uniques: list[Any], labels: list[str], where: str) -> np.ndarray:

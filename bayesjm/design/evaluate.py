@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bayesjm.design import bases
-from bayesjm.design.labels import few, fold, label
+from bayesjm.design.labels import few, fold, label, refuse_placeholders
 from bayesjm.design.syntax import CATEGORIES, Expression
 from bayesjm.errors import DataError
 
@@ -121,7 +121,15 @@ def _among(node: Expression, values: Values, wanted: tuple[Any, ...], training: 
     levels, names = [label(level) for level in values.categories], [label(value) for value in wanted]
     folded = {fold(name) for name in names}
     if near := [level for level in levels if level not in names and fold(level) in folded]:
-        raise DataError(f"{node.text} would not match {few(near)}, which differs only by case or spaces.")
+        raise DataError(f"{node.text} would not match {few(near)}, which differs only by case, spaces or a final dot.")
+    others = [level for level in levels if level not in names]
+    refuse_placeholders(others, f"The column in {node.text}")
+    if all(type(value) is float for value in wanted):
+        numbers = pd.to_numeric(others, errors="coerce")
+        if text := [level for level, x in zip(others, numbers, strict=True) if np.isnan(x) or x in wanted]:
+            raise DataError(
+                f"{node.text} compares a number with the text {few(text)}. Correct it, or quote the number."
+            )
     if training and (absent := [name for name in names if name not in levels]):
         raise DataError(f"In {node.text}, no row has the value {few(absent)}. The values are {few(levels, 10)}.")
     return np.array([*(level in names for level in levels), np.nan])[values.codes]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesjm.design.columns import Table, distinct, recode, refuse_near_duplicates, refuse_placeholders
-from bayesjm.design.labels import count, few, label
+from bayesjm.design.columns import Table, distinct, recode, refuse_near_duplicates
+from bayesjm.design.labels import count, few, label, refuse_placeholders
 from bayesjm.errors import DataError
 
 _WHOLE = re.compile(r"(-?\d+)\.0")

@@ -8,6 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from bayesjm.errors import DataError
+
+SAS_ZERO = 16.0**-65  # what pandas.read_sas makes of a zero in a transport file
+_PLACEHOLDERS = {".", "?", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "<NA>", "NULL"}
+
 
 def label(value: Any) -> str:
     """1, 1.0, True, "1" and b"1" all become "1"."""
@@ -18,14 +23,19 @@ def label(value: Any) -> str:
     if isinstance(value, numbers.Integral | np.bool_):
         return str(int(value))
     if isinstance(value, numbers.Real | Decimal):
-        number = float(value)
+        number = 0.0 if value == SAS_ZERO else float(value)
         return str(int(number)) if number.is_integer() else f"{number:.15g}"
     return str(value)
 
 
 def fold(text: str) -> str:
-    """What is left of a label when case and spaces are ignored."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """What is left of a label when case, spaces and a final dot are ignored."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+
+
+def refuse_placeholders(labels: Iterable[str], where: str, more: str = "") -> None:
+    if found := [text for text in labels if text in _PLACEHOLDERS]:
+        raise DataError(f"{where} holds the text {few(found)}, which looks like a missing value. Make it one.{more}")
 
 
 def few(values: Iterable[Any], limit: int = 5, quote: bool = True) -> str:

@@ -178,6 +178,24 @@ def test_errors_name_the_cause(joint, visits, subjects, change_visits, change_su
         joint(change_visits(visits), change_subjects(subjects))
 
 
+@pytest.mark.parametrize(
+    ("status", "change", "message"),
+    [
+        ("status == 'dead'", one("status", "dead."), "'dead' and 'dead.'"),
+        ("status == 'dead'", one("status", "?"), "looks like a missing value"),
+        ("death == 1", one("death", "unknown"), "compares a number with the text 'unknown'"),
+    ],
+)
+def test_a_stray_status_does_not_pass_as_censoring(joint, visits, subjects, status, change, message):
+    with pytest.raises(DataError, match=message):
+        joint(visits, change(subjects), event=f"Surv(years, {status}) ~ 1")
+
+
+def test_zeros_from_a_sas_transport_file(joint, assert_same, visits, subjects):
+    tables = [table.assign(id=table["id"] - 1.0) for table in (visits, subjects)]
+    assert_same(joint(*(table.replace(0, 5.397605346934028e-79) for table in tables)), joint(*tables))
+
+
 def test_dropping_gives_the_model_of_the_remaining_rows(joint, assert_same, visits, subjects):
     marker = "log(bili) ~ ns(year, 2) + albumin + (year | id)"
     clean = joint(visits.drop([3, 4, 5, 6]).query("id != 9"), subjects.query("id != 9"), marker, association="shared")
