@@ -1,0 +1,71 @@
+"""Dynamic prediction: each subject's chances, given its visits and no event up to a landmark."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesjm.design.cohort import Cohort
+from bayesjm.inference.parallel import Seed
+from bayesjm.inference.posterior import CHUNK, Posterior, summarise, tidy
+from bayesjm.prediction.history import history_draws, spaced
+from bayesjm.risk.curves import Curves, batch_size
+
+
+def state_draws(
+    posterior: Posterior, cohort: Cohort, landmark: float, times: np.ndarray, draws: int, random_seed: Seed
+) -> Iterator[xr.DataArray]:
+    """For a few subjects at a time, (chain, draw, id, cause, time). The first "cause" is no event at all."""
+    likelihood, seed = posterior._likelihood, np.random.default_rng(random_seed).integers(2**63)
+    chains, available, _ = posterior._draws.theta.shape
+    count, states = chains * len(spaced(available, chains, draws)), 1 + len(likelihood.layout.causes)
+    many = max(CHUNK // (count * len(likelihood.layout.sd)), 1)
+    few = min(batch_size(likelihood, landmark, times), max(CHUNK // (count * states * len(times)), 1))
+    for part in _runs(len(cohort), many):
+        # The same seed for every part, or a subject's answer would depend on the part that it fell in.
+        thetas, b = history_draws(posterior, cohort.take(part), draws, np.random.default_rng(seed))
+        thetas, b = thetas.reshape(count, -1), b.reshape(count, len(part), -1)
+        for run in _runs(len(part), few):
+            subjects = cohort.take(part[run])
+            values = Curves(likelihood, subjects, landmark, times)(thetas, b[:, run])
+            yield label_states(posterior, values, {"id": subjects.ids.to_numpy()}, times)
+
+
+def _runs(total: int, size: int) -> list[np.ndarray]:
+    return np.array_split(np.arange(total), -(-total // size))
+
+
+def label_states(posterior: Posterior, values: np.ndarray, keys: dict[str, Any], times: np.ndarray) -> xr.DataArray:
+    """From (draw, *keys, state, time)."""
+    return label(posterior, values, keys | {"cause": ["", *posterior._likelihood.hazard.event.causes]}, times)
+
+
+def label(posterior: Posterior, values: np.ndarray, keys: dict[str, Any], times: np.ndarray) -> xr.DataArray:
+    """From (draw, *keys, time), chain after chain. Times past the last follow-up are marked."""
+    values = values.reshape(len(posterior._draws.theta), -1, *values.shape[1:])
+    coords = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1]), **keys, "time": times}
+    extrapolated = ("time", times > posterior._likelihood.hazard.horizon)
+    return xr.DataArray(values, coords | {"extrapolated": extrapolated}, tuple(coords))
+
+
+def survival(states: xr.DataArray) -> xr.DataArray:
+    return states.isel(cause=0, drop=True).rename("survival").copy()
+
+
+def incidence(states: xr.DataArray) -> xr.DataArray:
+    return states.isel(cause=slice(1, None)).rename("incidence")
+
+
+def table(draws: xr.DataArray, ci_prob: float) -> pd.DataFrame:
+    rows = tidy(draws, ci_prob)
+    return rows.assign(extrapolated=np.resize(draws["extrapolated"].values, len(rows)))
+
+
+def gather(parts: Iterable[xr.DataArray], summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:
+    """Join the parts' draws, or summarise each as it comes so that they are never all held."""
+    summarise(np.zeros((2, 0)), ci_prob)  # refuse a bad one before the work
+    if summary:
+        return pd.concat([table(part, ci_prob) for part in parts], ignore_index=True)
+    return xr.concat(list(parts), "id", coords="minimal", compat="override", join="override")
