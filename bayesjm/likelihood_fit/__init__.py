@@ -1,0 +1,1 @@
+"""Maximum likelihood: the fit, its intervals and likelihood-ratio tests."""

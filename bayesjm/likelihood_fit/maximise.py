@@ -1,0 +1,120 @@
+"""The maximum of a problem's marginal likelihood. Priors play no part."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesjm.inference.conditional import rule_for
+from bayesjm.inference.problem import Problem
+from bayesjm.kernels.integral import Rule
+from bayesjm.likelihood_fit.climb import climb
+from bayesjm.likelihood_fit.space import Space
+from bayesjm.likelihood_fit.surface import Surface
+
+# Distances from the maximum, in standard errors: where a search stops, and what counts as having got there.
+_QUICK, _EXACT, _CONVERGED = 2e-3, 2e-5, 0.02
+_ROUNDS, _STEPS = 10, 40
+_FLATTEST = 0.02  # the least curvature allowed in `draws`, in a basis whose steps are at most of a typical size
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    surface: Surface
+    u: np.ndarray
+    log_likelihood: float
+    converged: bool
+
+    @cached_property
+    def theta(self) -> np.ndarray:
+        return self.surface.space.theta(self.u)
+
+    @cached_property
+    def principal(self) -> tuple[np.ndarray, np.ndarray]:
+        """Directions in u that make the observed information diagonal, and its value along each."""
+        with np.errstate(all="ignore"):
+            basis = self.surface.rough_basis(self.u)[0]
+            values, vectors = np.linalg.eigh(np.nan_to_num(self.surface.curvature(self.u, basis), posinf=0, neginf=0))
+        return basis @ vectors, values
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """A root of the covariance of u, kept to a sensible size along directions in which the likelihood is flat."""
+        directions, values = self.principal
+        return directions / np.sqrt(np.maximum(np.abs(values), _FLATTEST))
+
+    def draws(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """(draw, parameter): θ from the normal approximation in u."""
+        return self.surface.space.theta(self.u + rng.standard_normal((count, len(self.u))) @ self.root.T)
+
+
+def maximise(
+    problem: Problem,
+    rule: Rule | None = None,
+    start: np.ndarray | None = None,
+    *,
+    space: Space | None = None,
+    exact: bool = False,
+) -> Maximum:
+    """Search from the θ in `start`, or from rough values.
+
+    To save time, refits may share the `space` of the problem whose data they replicate. The result is where the score
+    is 0. With `exact`, or with a rule too coarse for a score, it is the very top of the rule's own approximation.
+    """
+    space, rule, rough = (
+        space or Space(problem),
+        rule or rule_for(problem.likelihood),
+        rule_for(problem.likelihood, "rough"),
+    )
+    coarse = len(rule.log_weight) < len(rough.log_weight)
+    with np.errstate(all="ignore"):
+        first = Surface(problem, space, rough if coarse or start is None else rule)
+        starts = _starts(problem, space) if start is None else [space.coordinates(start)]
+        best = max((_ascend(first, u, _QUICK) for u in starts), key=lambda found: found.log_likelihood)
+        surface = Surface(problem, space, rule)
+        if not coarse and (exact or first.rule is not rule):
+            best = _ascend(surface, best.u, _EXACT if exact else _QUICK)
+        if (coarse or exact) and np.isfinite(best.log_likelihood):
+            best = _polish(surface, best, _EXACT if exact else _QUICK)
+    if start is not None and not best.converged:
+        fresh = maximise(problem, rule, space=space, exact=exact)
+        return fresh if fresh.converged or fresh.log_likelihood > best.log_likelihood else best
+    return best
+
+
+def _starts(problem: Problem, space: Space) -> list[np.ndarray]:
+    """A skew normal's likelihood is flat at no skew, and a mixture's has several peaks: try both sides."""
+    layout, u = problem.likelihood.layout, space.coordinates(space.start)
+    if layout.spec.distribution not in ("skewnormal", "mixture"):
+        return [u]
+    places = np.searchsorted(space.free, layout.shape)
+    return [u, *(u + shift * np.eye(len(u))[place] for place in places for shift in (-2.0, 2.0))]
+
+
+def _ascend(surface: Surface, u: np.ndarray, tolerance: float) -> Maximum:
+    """Climb by the score. Standard errors judged far from the top are poor ones, so a long climb is followed by another."""
+    for _ in range(_ROUNDS):
+        basis, before, gradient = surface.rough_basis(u)
+        if not np.isfinite(before):
+            return Maximum(surface, u, -np.inf, False)
+        x, value, distance = climb(surface.along(u, basis), (before, gradient), tolerance, _STEPS)
+        u, gain = u + basis @ x, value - before
+        if gain < 5 + len(u) and (distance < tolerance or gain < tolerance**2):
+            return Maximum(surface, u, value, distance < _CONVERGED)
+    return Maximum(surface, u, value, distance < _CONVERGED)
+
+
+def _polish(surface: Surface, near: Maximum, tolerance: float) -> Maximum:
+    """Climb by differences of the objective, if those disagree with the score."""
+    numerical, u, basis = replace(surface, numerical=True), near.u, near.root
+    first = numerical.along(u, basis)(0 * u)
+    if near.surface.rule is surface.rule and np.linalg.norm(first[1]) < _QUICK:
+        return near
+    for _ in range(_ROUNDS):
+        x, value, distance = climb(numerical.along(u, basis), first, 10 * tolerance, _STEPS)
+        u = u + basis @ x
+        if distance < _CONVERGED or not value > first[0] + tolerance:
+            break
+        basis = Maximum(numerical, u, value, False).root
+        first = numerical.along(u, basis)(0 * u)
+    return Maximum(numerical, u, value, bool(np.isfinite(value)) and distance < _CONVERGED)
