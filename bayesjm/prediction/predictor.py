@@ -1,0 +1,150 @@
+"""One marker at a cohort's visits, for many draws at once."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.design.cohort import Cohort
+from bayesjm.design.labels import few
+from bayesjm.design.spec import Spec
+from bayesjm.inference.posterior import CHUNK
+from bayesjm.likelihood.families import FAMILIES
+from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.prediction.average import average
+from bayesjm.prediction.history import is_crossed
+from bayesjm.prediction.population import Population
+
+
+@dataclass(frozen=True)
+class Target:
+    """Whose b a prediction is for, with the draws of θ that go with it."""
+
+    name: str  # "subject", "history", "zero" or "marginal"
+    thetas: np.ndarray  # (chain, draw, parameter)
+    effects: Callable[[np.ndarray], np.ndarray] | None = None  # from subjects' positions to (draw, subject, effect)
+
+
+def choose_markers(spec: Spec, marker: str | None) -> list[int]:
+    """The position of the named marker, or of all."""
+    names = [each.name for each in spec.markers]
+    if marker is None:
+        return list(range(len(names)))
+    if marker not in names:
+        raise ValueError(f"The model has no marker {marker!r}. It has {few(names, 10)}.")
+    return [names.index(marker)]
+
+
+def has_marginal_mean(spec: Spec, k: int) -> bool:
+    return not (spec.distribution == "t" and spec.markers[k].link == "log" and spec.markers[k].effects)
+
+
+def require_marginal_mean(spec: Spec, k: int) -> None:
+    if not has_marginal_mean(spec, k):
+        raise ValueError(
+            f"The population mean of {spec.markers[k].name} does not exist: under a log link it is the mean of exp(b), "
+            "which is infinite when b has a t distribution. Use random_effects='zero', which gives the median "
+            "subject's mean, or scale='link', or fit another distribution."
+        )
+
+
+class Predictor:
+    """Results are (draw, visit), with chain after chain.
+
+    Every row, subject and new centre has a stream of random numbers of its own, seeded by what it is and not by where
+    it stands, so that no row's result depends on the others.
+    """
+
+    def __init__(self, likelihood: Likelihood, k: int, cohort: Cohort, target: Target, seed: int = 0) -> None:
+        self.likelihood, self.k, self.cohort, self.target, self.seed = likelihood, k, cohort, target, seed
+        self.marker, self.places = likelihood.spec.markers[k], likelihood.layout.markers[k]
+        self.thetas, self.family = target.thetas.reshape(-1, target.thetas.shape[-1]), FAMILIES[self.marker.family]
+        self.auxiliary = likelihood.auxiliary(k, self.thetas[:, None])
+
+    def chunks(self, visit: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """The visits, as many at a time as are cheap to hold."""
+        visit = np.arange(len(self.cohort.subject)) if visit is None else visit
+        size = max(CHUNK // (len(self.thetas) * len(self.likelihood.layout.sd)), 1)
+        return (visit[lo : lo + size] for lo in range(0, len(visit), size))
+
+    def link(self, visit: np.ndarray) -> np.ndarray:
+        """η, or its mean over whatever is averaged."""
+        return self._linear(visit)[0]
+
+    def mean(self, visit: np.ndarray) -> np.ndarray:
+        """The mean response. For a binomial marker it is that of one trial."""
+        eta, loading, variance = self._linear(visit)
+        if self.target.name == "marginal" and loading.any():
+            require_marginal_mean(self.likelihood.spec, self.k)
+            mu = self._population.mean(self.marker.link, eta, loading, variance)
+        else:
+            mu = average(self.marker.link, eta, variance)
+        return self.family.mean(mu, 1.0, *self.auxiliary)
+
+    def observation(self, visit: np.ndarray) -> np.ndarray:
+        """A new response. What a mean would average over is drawn once for each subject."""
+        eta, loading, variance = self._linear(visit)
+        out, auxiliary = np.empty(eta.shape), [values[:, 0] for values in self.auxiliary]
+        for j, (row, subject) in enumerate(zip(*(keys[visit] for keys in self._keys), strict=True)):
+            own = eta[:, j]
+            if variance.any():
+                own = own + np.sqrt(variance[:, 0]) * self._stream(1, subject, self.k).standard_normal(len(own))
+            if self.target.name == "marginal":
+                own = own + self._population.draw(self._stream(2, subject)) @ loading[j]
+            mu, trials = self.likelihood.inverse_link(self.k, own), self.cohort.trials[visit[j], self.k]
+            out[:, j] = self.family.draw(self._stream(3, row, self.k), mu, np.full(len(mu), trials), *auxiliary)
+        return out
+
+    def _linear(self, visit: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """η, the (visit, effect) loadings on b, and the (draw, 1) variance of the intercepts to be averaged over."""
+        frame, marker = self.cohort.frame(visit), self.marker
+        eta = self.thetas[:, self.places.beta] @ marker.fixed.matrix(frame).T + marker.offset.matrix(frame).sum(axis=1)
+        loading = np.zeros((len(visit), len(self.likelihood.layout.sd)))
+        if marker.random:
+            loading[:, self.places.effects] = np.hstack([design.matrix(frame) for design in marker.random])
+        if self.target.effects is not None:
+            subject, position = np.unique(self.cohort.subject[visit], return_inverse=True)
+            b = self.target.effects(subject)
+            for effect in self.places.effects:
+                eta += b[:, position, effect] * loading[:, effect]
+        return eta, loading, self._add_clusters(frame, eta)
+
+    def _add_clusters(self, frame: pd.DataFrame, eta: np.ndarray) -> np.ndarray:
+        variance = np.zeros((len(eta), 1))
+        for cluster, levels in zip(self.marker.clusters, self.places.clusters, strict=True):
+            place = self.likelihood.layout.parameters[levels[0]].parent
+            sd = self.thetas[:, place, None]
+            if not set(cluster.variables) <= set(frame):
+                variance += sd**2 * (self.target.name != "zero")
+                continue
+            codes = cluster.codes(frame, unseen=True)
+            eta += np.where(codes >= 0, self.thetas[:, levels.start + codes], 0)
+            in_b = self.target.name == "history" and not is_crossed(self.likelihood.spec, cluster.variables)
+            if (codes < 0).any() and not in_b:
+                keys, position = np.unique(_hash(frame.loc[codes < 0, list(cluster.variables)]), return_inverse=True)
+                fresh = np.column_stack([self._stream(0, key, place).standard_normal(len(eta)) for key in keys])
+                eta[:, codes < 0] += sd * fresh[:, position]
+        return variance
+
+    def _stream(self, *key: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *map(int, key)])
+
+    @cached_property
+    def _population(self) -> Population:
+        return Population(self.likelihood, self.thetas)
+
+    @cached_property
+    def _keys(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each visit, the seeds of its row and of its subject. Equal rows are told apart by counting them."""
+        cohort, frame = self.cohort, self.cohort.frame()
+        named = not isinstance(cohort.ids, pd.RangeIndex)
+        subject = _hash(cohort.ids.astype(str).to_frame())[cohort.subject] if named else 0
+        content = _hash(frame[sorted(frame)].assign(**{"": subject}))
+        row = content + pd.Series(content).groupby(content).cumcount().to_numpy(np.uint64)
+        return row, np.asarray(subject) if named else row
+
+
+def _hash(frame: pd.DataFrame) -> np.ndarray:
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()

@@ -1,0 +1,125 @@
+"""The rows to predict, and the draws of b that go with them."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.design.cohort import Cohort
+from bayesjm.design.columns import Table
+from bayesjm.design.ids import match_ids, read_ids, which
+from bayesjm.design.new import read_history, read_rows
+from bayesjm.design.spec import Spec
+from bayesjm.errors import DataError
+from bayesjm.inference.posterior import Posterior
+from bayesjm.prediction.history import DRAWS, history_draws, is_crossed, spaced
+from bayesjm.prediction.predictor import Target, has_marginal_mean
+
+
+def population_target(posterior: Posterior, name: str, draws: int | None) -> Target:
+    theta = posterior._draws.theta
+    return Target(name, theta if draws is None else theta[:, spaced(theta.shape[1], len(theta), draws)])
+
+
+def subject_target(posterior: Posterior, ids: pd.Index | None, draws: int | None) -> Target:
+    """For these subjects of the fit, or for all."""
+    known = posterior._cohort.ids
+    try:
+        position = np.arange(len(known)) if ids is None else match_ids(known, ids)
+    except DataError as error:
+        raise DataError(f"{error} For a subject whom the fit never saw, pass history=.") from None
+    theta, b = posterior._paired
+    kept = np.arange(theta.shape[1]) if draws is None else spaced(theta.shape[1], len(theta), draws)
+
+    def effects(subject: np.ndarray) -> np.ndarray:
+        return b[:, kept[:, None], position[subject]].reshape(-1, len(subject), b.shape[-1])
+
+    return Target("subject", theta[:, kept], effects)
+
+
+class Forecast:
+    """The rows of `new`, each with its subject's record up to the landmark, which may be empty."""
+
+    def __init__(
+        self, spec: Spec, new: Any, markers: list[int], trials: bool, history: Any, event_data: Any, landmark: Any
+    ) -> None:
+        known = read_history(spec, history, event_data, landmark=landmark)
+        self.rows = read_rows(spec, new, markers=markers, need_id=True, need_trials=trials, known=known)
+        position = _positions(known.ids, self.rows.ids)
+        self.found, absent = position >= 0, np.flatnonzero(position < 0)
+        _warn_of_strangers(spec, self.rows.ids[absent], history)
+        self.records = known.take(position[self.found]), _without_visits(spec, new, self.rows.take(absent), landmark)
+        self.visits = np.zeros(len(self.rows), int)
+        seen = self.records[0].subject[~np.isnan(self.records[0].y).all(axis=1)]
+        self.visits[self.found] = np.bincount(seen, minlength=len(self.records[0]))
+        _refuse_moves(spec, self.rows.take(np.flatnonzero(self.found)), self.records[0])
+
+    def target(self, posterior: Posterior, draws: int | None, seed: int) -> Target:
+        draws = DRAWS if draws is None else draws
+        thetas = population_target(posterior, "history", draws).thetas
+
+        def effects(subject: np.ndarray) -> np.ndarray:
+            b = np.empty((*thetas.shape[:2], len(subject), len(posterior._spec.effects)))
+            for member, cohort in zip((self.found, ~self.found), self.records, strict=True):
+                if (own := member[subject]).any():
+                    part = cohort.take((np.cumsum(member) - 1)[subject[own]])
+                    b[:, :, own] = history_draws(posterior, part, draws, np.random.default_rng(seed))[1]
+            return b.reshape(-1, *b.shape[2:])
+
+        return Target("history", thetas, effects)
+
+    def warn_of_infinite_means(self, spec: Spec, k: int) -> None:
+        measured = np.zeros(len(self.rows), bool)
+        measured[np.flatnonzero(self.found)[self.records[0].subject[~np.isnan(self.records[0].y[:, k])]]] = True
+        if not has_marginal_mean(spec, k) and not measured.all():
+            warnings.warn(
+                f"With a log link and t-distributed effects, {spec.markers[k].name} has no finite mean for "
+                f"{which(self.rows.ids, np.flatnonzero(~measured))}, who have no measurement of it. Read only 'lower' "
+                "and 'upper' there.",
+                stacklevel=3,
+            )
+
+
+def _positions(known: pd.Index, wanted: pd.Index) -> np.ndarray:
+    return known.astype(str).get_indexer(wanted.astype(str))
+
+
+def _warn_of_strangers(spec: Spec, ids: pd.Index, history: Any) -> None:
+    """An id that the history lacks altogether may be a new subject, but it may be a slip."""
+    if len(ids) and history is not None and len(history):
+        listed = read_ids(Table.of(history, "history"), spec.group).categories
+        if len(strangers := np.flatnonzero(_positions(listed, ids) < 0)):
+            warnings.warn(
+                f"history has no row for {which(ids, strangers)}, so they are predicted from an empty history.",
+                stacklevel=4,
+            )
+
+
+def _without_visits(spec: Spec, new: Any, rows: Cohort, landmark: float | None) -> Cohort:
+    """The records of subjects of whom only `new` tells. In a joint model they are still known to be alive."""
+    first = rows.start[:-1]
+    if spec.event is None or not landmark or not len(rows):
+        return replace(rows.keep_visits(first[:0]), subjects=rows.frame(first))
+    table = Table.of(new, "new").take(rows.source[first])
+    baseline = pd.DataFrame({name: table.raw(name) for name, at in table.places.items() if len(at) == 1})
+    try:
+        cohort = read_history(spec, None, baseline.drop(columns=spec.time, errors="ignore"), landmark=landmark)
+    except DataError as error:
+        whom = which(rows.ids, np.arange(len(rows)))
+        raise DataError(f"There is no visit up to the landmark for {whom}: list them in event_data. {error}") from None
+    return cohort.take(match_ids(cohort.ids, rows.ids))
+
+
+def _refuse_moves(spec: Spec, rows: Cohort, records: Cohort) -> None:
+    """A new centre's intercept is learnt from the history, so it cannot serve for another centre."""
+    frame = rows.frame()
+    for cluster in (cluster for marker in spec.markers for cluster in marker.clusters):
+        for name in () if is_crossed(spec, cluster.variables) else cluster.variables:
+            if name in frame and name in records.subjects:
+                moved = frame[name].to_numpy(object) != records.subjects[name].to_numpy(object)[rows.subject]
+                if moved.any():
+                    raise DataError(
+                        f"{name!r} differs between new and history for {which(rows.ids, rows.subject[moved])}."
+                    )
