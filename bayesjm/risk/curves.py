@@ -1,5 +1,6 @@
 """Survival and cumulative incidence given θ and b_i, by integrating the likelihood's own hazards."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -7,6 +8,8 @@ from numpy.polynomial import legendre
 from scipy import sparse
 
 from bayesjm.design.cohort import Cohort
+from bayesjm.inference import parallel
+from bayesjm.inference.posterior import CHUNK
 from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
 
 _PANELS = 15  # in a follow-up's length: a drawn b_i can make a far steeper hazard than a fitted one
@@ -44,8 +47,8 @@ class Curves:
     def __call__(self, thetas: np.ndarray, b: np.ndarray) -> np.ndarray:
         """(draw, subject, state, time), given b of shape (draw, subject, effect). The states: no event, each cause."""
         step = max(_BLOCK // max(len(self.rows.y), 1), 8)
-        blocks = [self._block(thetas[lo : lo + step], b[lo : lo + step]) for lo in range(0, len(thetas), step)]
-        return np.concatenate(blocks)
+        blocks = [slice(lo, lo + step) for lo in range(0, len(thetas), step)]
+        return np.concatenate(list(parallel.run(lambda block: self._block(thetas[block], b[block]), blocks)))
 
     def _block(self, thetas: np.ndarray, b: np.ndarray) -> np.ndarray:
         eta = np.stack([linear_predictor(self.rows, *pair) for pair in zip(thetas, b, strict=True)], axis=-1)
@@ -68,7 +71,7 @@ class Curves:
     def _shares(self, hazards: np.ndarray, total: np.ndarray) -> np.ndarray:
         """(cause, cell, draw): ∫ h_c S over a panel, as a share of its sum over the causes."""
         mass = total * self.weight
-        # H at a node lies between the sums of the masses without and with its own. The cap keeps the first node's S > 0.
+        # H at a node lies between the sums of the masses without and with its own. The cap keeps some S above 0.
         own = np.clip(self.own @ mass, 0, np.minimum(mass, 50))
         alive = np.exp(-(self.earlier @ mass) - own)
         parts = np.stack([self.integral @ (hazard * alive) for hazard in hazards])
@@ -78,20 +81,29 @@ class Curves:
         return np.moveaxis(table.reshape(-1, table.shape[-1])[self.reached], -1, 0)
 
 
+def chances(
+    likelihood: Likelihood, cohort: Cohort, start: float, times: np.ndarray, thetas: np.ndarray, b: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """`Curves` for a few subjects at a time: their positions, and their values."""
+    hazard, causes = likelihood.hazard, len(likelihood.layout.causes)
+    panels = len(cuts(likelihood, start, times)) + len(hazard.event.knots) + 5 * (times.max() - start) / hazard.horizon
+    size = min(_BLOCK / (panels * hazard.event.nodes * causes), CHUNK / (len(thetas) * (1 + causes) * len(times)))
+    for run in runs(len(cohort), size):
+        yield run, Curves(likelihood, cohort.take(run), start, times)(thetas, b[:, run])
+
+
+def runs(total: int, size: float) -> list[np.ndarray]:
+    """The positions up to `total`, in about equal runs of at most `size`."""
+    return np.array_split(np.arange(total), -(-total // max(int(size), 1)))
+
+
 def cuts(likelihood: Likelihood, start: float, times: np.ndarray) -> np.ndarray:
     """Where panels end, beside the likelihood's own places."""
-    steps = np.arange(1, 2 * _PANELS)
-    if len(likelihood.layout.causes) > 1:
-        steps = np.append(_GRADES, steps)
-    points = start + steps * likelihood.hazard.horizon / _PANELS
-    return np.union1d(points[points < times.max()], times)
-
-
-def batch_size(likelihood: Likelihood, start: float, times: np.ndarray) -> int:
-    """How many subjects one `Curves` should hold."""
-    hazard = likelihood.hazard
-    panels = len(cuts(likelihood, start, times)) + len(hazard.event.knots) + 5 * (times.max() - start) / hazard.horizon
-    return max(int(_BLOCK / (panels * hazard.event.nodes * len(hazard.event.causes))), 1)
+    step, edges = likelihood.hazard.horizon / _PANELS, np.union1d(start, times)
+    grid = start + step * np.arange(1, 2 * _PANELS)
+    wide = np.append(np.diff(edges) > step, False)[np.searchsorted(edges, grid) - 1]
+    graded = start + step * _GRADES if len(likelihood.layout.causes) > 1 else np.zeros(0)
+    return np.unique(np.concatenate([edges, grid[wide], graded]))
 
 
 def _partial_integrals(span: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:

@@ -11,30 +11,31 @@ from bayesjm.design.cohort import Cohort
 from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import CHUNK, Posterior, summarise, tidy
 from bayesjm.prediction.history import history_draws, spaced
-from bayesjm.risk.curves import Curves, batch_size
+from bayesjm.risk.curves import chances, runs
 
 
 def state_draws(
     posterior: Posterior, cohort: Cohort, landmark: float, times: np.ndarray, draws: int, random_seed: Seed
 ) -> Iterator[xr.DataArray]:
     """For a few subjects at a time, (chain, draw, id, cause, time). The first "cause" is no event at all."""
-    likelihood, seed = posterior._likelihood, np.random.default_rng(random_seed).integers(2**63)
-    chains, available, _ = posterior._draws.theta.shape
-    count, states = chains * len(spaced(available, chains, draws)), 1 + len(likelihood.layout.causes)
-    many = max(CHUNK // (count * len(likelihood.layout.sd)), 1)
-    few = min(batch_size(likelihood, landmark, times), max(CHUNK // (count * states * len(times)), 1))
-    for part in _runs(len(cohort), many):
+    likelihood, seed = posterior._likelihood, shared_seed(random_seed)
+    for part in runs(len(cohort), CHUNK / (len(spaced_thetas(posterior, draws)) * len(likelihood.layout.sd))):
         # The same seed for every part, or a subject's answer would depend on the part that it fell in.
-        thetas, b = history_draws(posterior, cohort.take(part), draws, np.random.default_rng(seed))
-        thetas, b = thetas.reshape(count, -1), b.reshape(count, len(part), -1)
-        for run in _runs(len(part), few):
-            subjects = cohort.take(part[run])
-            values = Curves(likelihood, subjects, landmark, times)(thetas, b[:, run])
-            yield label_states(posterior, values, {"id": subjects.ids.to_numpy()}, times)
+        subjects = cohort.take(part)
+        thetas, b = history_draws(posterior, subjects, draws, np.random.default_rng(seed))
+        for run, values in chances(likelihood, subjects, landmark, times, np.concatenate(thetas), np.concatenate(b)):
+            yield label_states(posterior, values, {"id": subjects.ids[run].to_numpy()}, times)
 
 
-def _runs(total: int, size: int) -> list[np.ndarray]:
-    return np.array_split(np.arange(total), -(-total // size))
+def shared_seed(random_seed: Seed) -> int:
+    """One from which the same numbers can be drawn again, though the user gave none or a generator."""
+    return int(np.random.default_rng(random_seed).integers(2**63))
+
+
+def spaced_thetas(posterior: Posterior, draws: int) -> np.ndarray:
+    """(draw, parameter), chain after chain."""
+    theta = posterior._draws.theta
+    return np.concatenate(theta[:, spaced(theta.shape[1], len(theta), draws)])
 
 
 def label_states(posterior: Posterior, values: np.ndarray, keys: dict[str, Any], times: np.ndarray) -> xr.DataArray:

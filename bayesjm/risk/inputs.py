@@ -36,6 +36,12 @@ def read_times(posterior: Posterior, times: Any, landmark: float = 0.0, name: st
     return values
 
 
+def read_horizon(posterior: Posterior, horizon: Any, landmark: float) -> float:
+    if horizon is None or np.ndim(horizon) or read_times(posterior, horizon, landmark, "horizon")[0] == landmark:
+        raise DataError(f"The horizon must be one time after the landmark, {landmark!r}. Got {horizon!r}.")
+    return float(horizon)
+
+
 def _numbers(posterior: Posterior, given: Any, name: str) -> np.ndarray:
     values, last = np.atleast_1d(given), posterior._likelihood.hazard.horizon
     if values.dtype.kind not in "fiu" or values.ndim != 1 or not values.size or not np.isfinite(values).all():
