@@ -10,6 +10,7 @@ import numpy as np
 type Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 _HALVINGS = 14
+_REACH = 3.0  # of one step, unless the start was far off: a wild one lands where densities overflow
 _NOISE = 0.02  # a loss in the objective that the error of quadrature can explain
 
 
@@ -22,7 +23,9 @@ def climb(
     for _ in range(steps):
         if _distance(gradient, inverse) < tolerance:
             break
-        found = _search(objective, x, value, gradient, inverse)
+        step = inverse @ gradient
+        reach = max(_REACH, 2 * np.linalg.norm(first[1]), 2 * np.linalg.norm(x))
+        found = _search(objective, x, value, gradient, step * min(1, reach / np.linalg.norm(step)))
         if found is None:
             break
         step, value, new_gradient = found
@@ -42,14 +45,13 @@ def _distance(gradient: np.ndarray, inverse: np.ndarray) -> float:
 
 
 def _search(
-    objective: Objective, x: np.ndarray, value: float, gradient: np.ndarray, inverse: np.ndarray
+    objective: Objective, x: np.ndarray, value: float, gradient: np.ndarray, step: np.ndarray
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     """Backtrack until the value rises or, near the top, until the slope has flattened."""
-    step = inverse @ gradient
     for _ in range(_HALVINGS):
         slope = step @ gradient
         new_value, new_gradient = objective(x + step)
-        gain = new_value - value
+        gain = new_value - value if new_value - value < 1e3 * (1 + slope) else np.nan  # too good to be true
         if gain > 1e-4 * slope or (gain > -_NOISE and slope < 10 * _NOISE and abs(step @ new_gradient) < 0.9 * slope):
             return step, new_value, new_gradient
         if abs(gain) < _NOISE and step @ new_gradient > 0 and slope < _NOISE:  # the gradient says to go on

@@ -58,24 +58,24 @@ def maximise(
 ) -> Maximum:
     """Search from the θ in `start`, or from rough values.
 
-    To save time, refits may share the `space` of the problem whose data they replicate. The result is where the score
-    is 0. With `exact`, or with a rule too coarse for a score, it is the very top of the rule's own approximation.
+    To save time, refits may share the `space` of the problem whose data they replicate. `exact` gives the digits that
+    a report needs. A rule with few points has no usable score, and its own approximation is climbed by differences.
     """
-    space, rule, rough = (
-        space or Space(problem),
-        rule or rule_for(problem.likelihood),
-        rule_for(problem.likelihood, "rough"),
+    likelihood, tolerance = problem.likelihood, _EXACT if exact else _QUICK
+    surface, rough = (
+        Surface(problem, space or Space(problem), rule or rule_for(likelihood)),
+        rule_for(likelihood, "rough"),
     )
-    coarse = len(rule.log_weight) < len(rough.log_weight)
+    space, points = surface.space, len(surface.rule.log_weight)
+    coarse = points < len((rule_for(likelihood) if exact else rough).log_weight)
     with np.errstate(all="ignore"):
-        first = Surface(problem, space, rough if coarse or start is None else rule)
+        first = replace(surface, rule=rough) if coarse or start is None else surface
         starts = _starts(problem, space) if start is None else [space.coordinates(start)]
         best = max((_ascend(first, u, _QUICK) for u in starts), key=lambda found: found.log_likelihood)
-        surface = Surface(problem, space, rule)
-        if not coarse and (exact or first.rule is not rule):
-            best = _ascend(surface, best.u, _EXACT if exact else _QUICK)
-        if (coarse or exact) and np.isfinite(best.log_likelihood):
-            best = _polish(surface, best, _EXACT if exact else _QUICK)
+        if not coarse and (exact or first.rule is not surface.rule):
+            best = _ascend(surface, best.u, tolerance)
+        if (coarse or (exact and not best.converged)) and np.isfinite(best.log_likelihood):
+            best = _polish(replace(surface, numerical=True), best, tolerance)
     if start is not None and not best.converged:
         fresh = maximise(problem, rule, space=space, exact=exact)
         return fresh if fresh.converged or fresh.log_likelihood > best.log_likelihood else best
@@ -92,7 +92,7 @@ def _starts(problem: Problem, space: Space) -> list[np.ndarray]:
 
 
 def _ascend(surface: Surface, u: np.ndarray, tolerance: float) -> Maximum:
-    """Climb by the score. Standard errors judged far from the top are poor ones, so a long climb is followed by another."""
+    """Climb by the score. Standard errors judged far from the top are poor, so a long climb is repeated."""
     for _ in range(_ROUNDS):
         basis, before, gradient = surface.rough_basis(u)
         if not np.isfinite(before):
@@ -104,14 +104,12 @@ def _ascend(surface: Surface, u: np.ndarray, tolerance: float) -> Maximum:
     return Maximum(surface, u, value, distance < _CONVERGED)
 
 
-def _polish(surface: Surface, near: Maximum, tolerance: float) -> Maximum:
-    """Climb by differences of the objective, if those disagree with the score."""
-    numerical, u, basis = replace(surface, numerical=True), near.u, near.root
+def _polish(numerical: Surface, near: Maximum, tolerance: float) -> Maximum:
+    """Climb by differences of the objective."""
+    u, basis = near.u, near.root
     first = numerical.along(u, basis)(0 * u)
-    if near.surface.rule is surface.rule and np.linalg.norm(first[1]) < _QUICK:
-        return near
     for _ in range(_ROUNDS):
-        x, value, distance = climb(numerical.along(u, basis), first, 10 * tolerance, _STEPS)
+        x, value, distance = climb(numerical.along(u, basis), first, 5 * tolerance, _STEPS)
         u = u + basis @ x
         if distance < _CONVERGED or not value > first[0] + tolerance:
             break
