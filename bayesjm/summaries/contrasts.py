@@ -1,0 +1,106 @@
+"""A marker's mean at one value of a covariate against another, for a subject and for the population."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.design.labels import few
+from bayesjm.design.spec import Marker
+from bayesjm.prediction.methods import Predictions
+from bayesjm.prediction.predict import require_choice, target_label
+from bayesjm.prediction.predictor import choose_markers, has_marginal_mean
+from bayesjm.summaries.grid import grid, is_factor, observed, read_at, text
+
+MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "difference": np.subtract,
+    "ratio": np.divide,
+    "odds ratio": lambda p, reference: p * (1 - reference) / (reference * (1 - p)),
+}
+
+
+def contrasts(
+    fit: Predictions,
+    variable: str | None,
+    values: Sequence[Any] | None,
+    at: Mapping[str, Any] | None,
+    marker: str | None,
+    measure: str | None,
+    marginal: bool,
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The keys, and the (chain, draw, row) contrasts."""
+    spec, markers = fit._spec, choose_markers(fit._spec, marker)
+    given = read_at([spec.markers[k] for k in markers], at)
+    pairs = [(k, name) for k in markers for name in spec.markers[k].fixed.variables]
+    chosen = [(k, name) for k, name in pairs if name == variable or (variable is None and name not in given)]
+    if not chosen:
+        known = few(list(dict.fromkeys(name for _, name in pairs)), 12) if pairs else "none"
+        raise ValueError(f"Name a covariate of the marker's fixed effects to contrast. They are: {known}.")
+    if variable in given:
+        raise ValueError(f"Give the values of {variable!r} to compare with values=, not at=.")
+    if values is not None and (variable is None or not pd.api.types.is_list_like(values) or len(values) < 2):
+        raise ValueError("values needs a variable, and lists the reference value and then at least one other.")
+    if marginal and (lacking := [spec.markers[k].name for k, _ in chosen if not has_marginal_mean(spec, k)]):
+        raise ValueError(
+            f"The population mean of {lacking[0]} does not exist under a log link when b has a t distribution. "
+            "Pass marginal=False for the conditional contrast alone."
+        )
+    targets = {"zero": "conditional"} | ({"marginal": target_label(spec, "marginal")} if marginal else {})
+    parts = [_contrast(fit, k, name, values, given, _measure(spec.markers[k], measure), targets) for k, name in chosen]
+    return pd.concat([keys for keys, _ in parts], ignore_index=True), np.concatenate([d for _, d in parts], axis=-1)
+
+
+def _contrast(
+    fit: Predictions,
+    k: int,
+    name: str,
+    values: Sequence[Any] | None,
+    given: dict[str, list[Any]],
+    measure: str,
+    targets: dict[str, str],
+) -> tuple[pd.DataFrame, np.ndarray]:
+    marker, values = fit._spec.markers[k], _default_values(fit, k, name) if values is None else list(values)
+    frame, held = grid(fit, k, given | {name: values})
+    draws = []
+    for target in targets:
+        mean = np.asarray(fit.predict(frame, random_effects=target, marker=marker.name, summary=False, random_seed=0))
+        mean = mean.reshape(*mean.shape[:2], -1, len(values))
+        draws.append(MEASURES[measure](mean[..., 1:], mean[..., :1]))
+    rows = [
+        {"marker": marker.name, "variable": name, "contrast": f"{text(value)} vs {text(values[0])}"}
+        | {f"{column} (data)" if column in _KEYS else column: frame[column].iloc[first] for column in given}
+        | {"held": held, "measure": measure, "target": label}
+        for first in range(0, len(frame), len(values))
+        for value in values[1:]
+        for label in targets.values()
+    ]
+    return pd.DataFrame(rows), np.stack(draws, axis=-1).reshape(*draws[0].shape[:2], -1)
+
+
+_KEYS = "marker", "variable", "contrast", "held", "measure", "target"
+
+
+def _default_values(fit: Predictions, k: int, name: str) -> list[Any]:
+    """Each level against the formula's reference; for a number, one unit up from its mean."""
+    marker = fit._spec.markers[k]
+    if levels := dict(fit._spec.levels).get(name):
+        own = (f.levels for f in marker.fixed.factors if f.expression.variables == (name,) and f.levels)
+        return list(next((each for each in own if set(each) <= set(levels)), levels))
+    if fit._given_problem is None:
+        raise ValueError(f"The fit was saved for prediction alone, so give the values of {name!r} to compare.")
+    seen = observed(fit, k, name)
+    if is_factor(marker, name) or seen.nunique() == 2:
+        if seen.nunique() > 50:
+            raise ValueError(f"The formula turns {name!r} into categories, so give the values to compare.")
+        return sorted(map(float, seen.unique()))
+    step = min(1.0, seen.max() - seen.mean())  # a unit may be far outside the data
+    return [float(seen.mean()), float(seen.mean() + step)]
+
+
+def _measure(marker: Marker, measure: str | None) -> str:
+    if measure is None:
+        return {"log": "ratio", "logit": "odds ratio"}.get(marker.link, "difference")
+    allowed = {"identity": 1, "log": 2}.get(marker.link, 3)  # a mean that may be negative has no ratio
+    require_choice(f"For {marker.name}, measure", measure, list(MEASURES)[:allowed])
+    return measure

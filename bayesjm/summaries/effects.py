@@ -1,0 +1,90 @@
+"""Functions of the population parameters: ratios, the covariance of b_i, and a mixture's memberships."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from bayesjm.describe import units
+from bayesjm.design.formula import parse_marker
+from bayesjm.design.spec import Marker
+from bayesjm.inference.posterior import Posterior, summarise
+from bayesjm.prediction.population import Population
+
+
+def result(keys: pd.DataFrame, values: np.ndarray, summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:
+    """(chain, draw, row) values as a table beside their keys, or as labelled draws."""
+    if summary:
+        flat = values.reshape(values.shape[0] * values.shape[1], len(keys))
+        table = summarise(flat, ci_prob)
+        table.insert(0, "median", np.median(flat, axis=0))
+        return pd.concat([keys.rename(columns={name: f"{name} (data)" for name in table}), table], axis=1)
+    dims = "chain", "draw", "row"
+    coords = {name: ("row", column.to_numpy()) for name, column in keys.items() if name not in dims}
+    return xr.DataArray(values, {**dict(zip(dims, map(np.arange, values.shape), strict=True)), **coords}, dims)
+
+
+def ratios(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
+    layout = posterior._likelihood.layout
+    named: dict[int, str] = {}
+    for marker, places in zip(layout.spec.markers, layout.markers, strict=True):
+        if name := _ratio_name(marker):
+            named |= {place: name for place, parts in zip(places.beta, marker.fixed.products, strict=True) if parts}
+    for cause in layout.causes:
+        named |= dict.fromkeys(
+            [*cause.gamma, *(place for alpha in cause.alpha for place in alpha.flat)], "hazard ratio"
+        )
+    rows = [(*layout.parameters[place].key, name, "conditional") for place, name in named.items()]
+    keys = pd.DataFrame(rows, columns=["part", "term", "measure", "target"])
+    if layout.causes:
+        per = units(layout)
+        keys["per"] = [per.get(layout.parameters[place].key, "") for place in named]
+    return keys, np.exp(posterior._draws.theta[..., list(named)])
+
+
+def _ratio_name(marker: Marker) -> str | None:
+    if marker.link == "log":
+        return "rate ratio" if marker.support == "count" else "mean ratio"
+    if marker.link == "identity" and parse_marker(marker.formula).response[0].op == "log":
+        return "geometric mean ratio"
+    return {"logit": "odds ratio", "cloglog": "hazard ratio"}.get(marker.link)
+
+
+def covariance_draws(posterior: Posterior) -> np.ndarray:
+    """(chain, draw, effect, effect)."""
+    covariance = Population(posterior._likelihood, posterior._thetas).covariance
+    return covariance.reshape(*posterior._draws.theta.shape[:2], *covariance.shape[1:])
+
+
+def covariance(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
+    """Pairs that the model holds uncorrelated are left out."""
+    g, names = covariance_draws(posterior), np.array(posterior._spec.effects)
+    each, (i, j) = np.arange(len(names)), np.nonzero(posterior._likelihood.layout.partial.T >= 0)
+    sd = np.sqrt(g[..., each, each])
+    parts = {
+        "variance": (each, each, sd**2),
+        "covariance": (i, j, g[..., i, j]),
+        "sd": (each, each, sd),
+        "correlation": (i, j, g[..., i, j] / (sd[..., i] * sd[..., j])),
+    }
+    rows = [(name, *pair) for name, (a, b, _) in parts.items() for pair in zip(names[a], names[b], strict=True)]
+    keys = pd.DataFrame(rows, columns=["quantity", "effect", "other"]).astype(str)
+    return keys, np.concatenate([values for *_, values in parts.values()], axis=-1)
+
+
+def membership(posterior: Posterior) -> pd.DataFrame:
+    """The mean over the draws of P(component | b_i, θ)."""
+    spec = posterior._spec
+    if spec.distribution != "mixture":
+        raise ValueError(f"Membership needs distribution='mixture', and this model's is {spec.distribution!r}.")
+    ids, (thetas, b) = posterior._cohort.ids, posterior._paired
+    total = np.zeros((len(ids), spec.components))
+    for at in np.ndindex(thetas.shape[:2]):
+        distribution = posterior._likelihood.distribution(thetas[at])
+        weights, means = distribution.components
+        height = b[at] @ (means @ distribution.inverse).T + np.log(weights) - np.sum(means**2, axis=1) / 2
+        total += special.softmax(height, axis=1)
+    index = pd.MultiIndex.from_product([ids, range(1, spec.components + 1)], names=["id", "component"])
+    best = np.arange(spec.components) == total.argmax(axis=1)[:, None]
+    probability = total / total.sum(axis=1, keepdims=True)
+    return index.to_frame(index=False).assign(probability=probability.ravel(), most_likely=best.ravel())

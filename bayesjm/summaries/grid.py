@@ -1,0 +1,69 @@
+"""Covariate values at which to compare or draw a marker."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.design.labels import few
+from bayesjm.design.spec import Marker
+from bayesjm.inference.posterior import Posterior
+
+
+def covariates(marker: Marker) -> list[str]:
+    designs = marker.fixed, *marker.random, marker.offset
+    return list(dict.fromkeys(name for design in designs for name in design.variables))
+
+
+def is_factor(marker: Marker, name: str) -> bool:
+    """Whether the marker's formula treats a column as categories, even if it holds numbers."""
+    factors = (factor for design in (marker.fixed, *marker.random) for factor in design.factors)
+    return any(f.levels is not None and name in f.expression.variables for f in factors)
+
+
+def observed(posterior: Posterior, k: int, name: str) -> pd.Series:
+    """A covariate's values in the fit: one for each subject, or one for each measurement if it changes."""
+    if posterior._given_problem is None:
+        raise ValueError(f"The fit was saved for prediction alone, so give values for {name!r} with at=.")
+    cohort = posterior._cohort
+    if name in cohort.subjects:
+        return cohort.subjects[name].dropna()
+    return cohort.visits[name][~np.isnan(cohort.y[:, k])]
+
+
+def typical(posterior: Posterior, k: int, name: str) -> Any:
+    """The mean, or the commonest category."""
+    values = observed(posterior, k, name)
+    categories = isinstance(values.dtype, pd.CategoricalDtype) or is_factor(posterior._spec.markers[k], name)
+    return values.mode().iloc[0] if categories else float(values.mean())
+
+
+def read_at(markers: Iterable[Marker], at: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+    """A list of values for each covariate that the user named."""
+    known = [name for marker in markers for name in (*covariates(marker), *_groupings(marker))]
+    if not isinstance(at, Mapping | None):
+        raise ValueError(f"at must map covariates to values, such as {{'month': [0, 6, 12]}}, not {type(at).__name__}.")
+    if unknown := [name for name in at or () if name not in known]:
+        raise ValueError(f"at names {few(unknown)}, but the marker's covariates are {few(known, 12)}.")
+    values = {name: list(each) if pd.api.types.is_list_like(each) else [each] for name, each in (at or {}).items()}
+    if empty := [name for name, each in values.items() if not each]:
+        raise ValueError(f"at has no value for {few(empty)}.")
+    return values
+
+
+def grid(posterior: Posterior, k: int, given: Mapping[str, list[Any]]) -> tuple[pd.DataFrame, str]:
+    """Every combination of the given values, the last varying fastest, and in words where the rest are held."""
+    held = {name: typical(posterior, k, name) for name in covariates(posterior._spec.markers[k]) if name not in given}
+    frame = pd.DataFrame(index=[0])
+    if given:
+        frame = pd.MultiIndex.from_product(given.values(), names=list(given)).to_frame(index=False)
+    return frame.assign(**held), ", ".join(f"{name}={text(value)}" for name, value in held.items())
+
+
+def text(value: Any) -> str:
+    return f"{round(value, 12) + 0:.4g}" if isinstance(value, float) else str(value)
+
+
+def _groupings(marker: Marker) -> list[str]:
+    return [name for cluster in marker.clusters for name in cluster.variables]

@@ -1,0 +1,91 @@
+"""Each subject's effects at one value of θ: unpooled, and shrunk by empirical Bayes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.inference.conditional import conditional
+from bayesjm.inference.posterior import Posterior
+from bayesjm.inference.problem import Problem
+from bayesjm.kernels.integral import Rule
+from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.likelihood.reported import Key, to_theta
+
+type Parameters = Mapping[Key, float] | pd.Series | None
+
+_VAGUE = 1e3, 1e4  # multiples of the population SDs
+_PROBE = 1e-4
+
+
+def plug_in(posterior: Posterior, parameters: Parameters) -> np.ndarray:
+    """θ at the given values, or at its posterior mean."""
+    if parameters is None:
+        return posterior._theta_mean
+    theta = to_theta(posterior._likelihood, parameters)
+    if np.isnan(theta).any():
+        lacking = posterior._likelihood.layout.parameters[int(np.argmax(np.isnan(theta)))].key
+        raise ValueError(f"parameters has no value for {lacking}. Take them from summary(full=True).")
+    return theta
+
+
+def keys(problem: Problem) -> pd.DataFrame:
+    """A row for each subject and effect, with the number of measurements of that effect's marker."""
+    spec, cohort = problem.likelihood.spec, problem.cohort
+    counts = [np.bincount(cohort.subject[~np.isnan(y)], minlength=len(cohort)) for y in cohort.y.T]
+    visits = np.repeat(counts, [len(marker.effects) for marker in spec.markers], axis=0).T
+    index = pd.MultiIndex.from_product([cohort.ids, spec.effects], names=["id", "effect"])
+    return index.to_frame(index=False).assign(visits=visits.ravel())
+
+
+def shrinkage_table(problem: Problem, theta: np.ndarray) -> pd.DataFrame:
+    likelihood, fitted = problem.likelihood, conditional(problem.likelihood, problem.rows, theta)
+    estimate, se = unpooled(problem, theta)
+    columns = {"unpooled": estimate, "unpooled_se": se, "unpooled_exists": ~np.isnan(estimate)}
+    if likelihood.spec.event:
+        alone = conditional(likelihood, likelihood.rows(problem.cohort, event=False), theta)
+        columns |= {"marker_only": alone.mean, "marker_only_sd": _sd(alone.covariance)}
+    columns |= {"eb": fitted.mean, "eb_sd": _sd(fitted.covariance)}
+    columns["shrinkage"] = (columns["eb_sd"] / theta[likelihood.layout.sd]) ** 2
+    return keys(problem).assign(**{name: values.ravel() for name, values in columns.items()})
+
+
+def unpooled(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The b that maximises each subject's own markers' likelihood, and its standard error; NaN where there is none.
+
+    It is the mode under a prior so wide as to be flat. Where there are too few visits, or the maximum is at infinity,
+    the variance at the mode is the prior's doing, and grows when the prior is widened.
+    """
+    likelihood = Likelihood(replace(problem.likelihood.spec, distribution="normal", components=1))
+    layout, rows = likelihood.layout, likelihood.rows(problem.cohort, event=False)
+    # Points this close to the mode have equal weights, so their covariance is a multiple of the inverse curvature.
+    q, wide, results = len(layout.sd), theta[: len(layout)].copy(), []
+    probe = Rule(_PROBE * np.sqrt(q) * np.hstack([np.eye(q), -np.eye(q)]), np.zeros(2 * q))
+    wide[layout.partial[layout.partial >= 0]] = 0
+    for multiple in _VAGUE:
+        wide[layout.sd] = multiple * theta[layout.sd]
+        results.append(conditional(likelihood, rows, wide, probe))
+    narrower, se = (_sd(result.covariance) / _PROBE for result in results)
+    exists = se < 1.5 * narrower
+    return np.where(exists, results[-1].modes[:, 0], np.nan), np.where(exists, se, np.nan)
+
+
+def modes(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """The conditional modes, as lme4 gives them. A b that is not normal may have several, so its mean serves."""
+    fitted = conditional(problem.likelihood, problem.rows, theta)
+    return fitted.modes[:, 0] if problem.likelihood.spec.distribution == "normal" else fitted.mean
+
+
+def extreme_table(problem: Problem, theta: np.ndarray, threshold: float) -> pd.DataFrame:
+    if not threshold >= 0:
+        raise ValueError(f"threshold must be a number of SDs from 0 up, not {threshold!r}.")
+    b = modes(problem, theta)
+    z, population = b / b.std(axis=0, ddof=1), b / theta[problem.likelihood.layout.sd]
+    table = keys(problem).assign(estimate=b.ravel(), z=z.ravel(), z_population=population.ravel())
+    order = np.lexsort([-np.abs(z).ravel(), np.arange(z.size) % z.shape[1]])
+    return table.take(order[np.abs(z).ravel()[order] > threshold]).reset_index(drop=True)
+
+
+def _sd(covariance: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
