@@ -1,0 +1,57 @@
+"""Move each replicate's statistics to what they would have been at the observed data's score.
+
+The score says where a refit would go. Replicates with the observed score would give the same estimates as the
+observed data, so a comparison with them allows for estimation without refitting any.
+"""
+
+import numpy as np
+
+_REPLICATES_A_TERM = 3
+_FEWEST_FOR_CURVES = 60  # data sets, below which there are no quadratic terms and no model of the spread
+_EXPLAINED = 0.998  # the share of a statistic's variance above which the fit determines it
+
+
+class Adjustment:
+    """`score` is (data set, parameter), with the observed data first and the parameters in order of importance."""
+
+    def __init__(self, score: np.ndarray) -> None:
+        score = _standardise(score)
+        kept = len(score) // _REPLICATES_A_TERM
+        self.linear = _whiten(score[:, :kept])
+        # Every replicate's score is far from 0 in some direction, and the observed one in none. This one term takes
+        # up the mean of all the squares that are left out, which would otherwise set the observed data apart.
+        self.length = np.sum(self.linear**2, axis=1) + np.sum(score[:, kept:] ** 2, axis=1)
+
+    @property
+    def remote(self) -> bool:
+        """Whether the observed score is among the most distant, where it should be near the centre."""
+        return bool(np.mean(self.length >= self.length[0]) < 0.05)
+
+    def move(self, values: np.ndarray, leads: np.ndarray) -> np.ndarray:
+        """(data set, column). The first row stays as it is, and so do all in a column that the score determines.
+
+        `leads` are the few directions that get quadratic terms, as far as they are part of the score.
+        """
+        count, terms = len(values), [self.linear]
+        leads = _whiten(self.linear @ (self.linear.T @ _standardise(leads)))
+        if count >= _FEWEST_FOR_CURVES:
+            first, second = np.triu_indices(leads.shape[1])
+            terms += [leads[:, first] * leads[:, second], self.length]
+        basis, centred = _whiten(np.column_stack(terms)) / np.sqrt(count), values - values.mean(axis=0)
+        residual = centred - basis @ (basis.T @ centred)
+        free = np.sum(residual**2, axis=0) > (1 - _EXPLAINED) * np.sum(centred**2, axis=0)
+        spread = np.sqrt(np.maximum(1 - 1 / count - np.sum(basis**2, axis=1, keepdims=True), 1e-3))  # for leverage
+        return values[0] + free * (residual * (spread[0] / spread) - residual[0])
+
+
+def _standardise(columns: np.ndarray) -> np.ndarray:
+    """Constant columns are dropped."""
+    sd = columns.std(axis=0)
+    varies = sd > 1e-10 * np.abs(columns).max(axis=0, initial=0)
+    return (columns - columns.mean(axis=0))[:, varies] / sd[varies]
+
+
+def _whiten(columns: np.ndarray) -> np.ndarray:
+    """Uncorrelated columns of mean 0 and variance 1 with the same span."""
+    vectors, sizes, _ = np.linalg.svd(_standardise(columns), full_matrices=False)
+    return vectors[:, sizes > 1e-7 * sizes.max(initial=0)] * np.sqrt(len(columns))

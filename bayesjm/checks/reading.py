@@ -1,0 +1,141 @@
+"""What a check of the random effects does and does not show, in plain words."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from bayesjm.checks.adjust import Adjustment
+from bayesjm.checks.compare import Check, Comparison
+from bayesjm.checks.estimates import Estimates
+from bayesjm.checks.ranks import LEVEL
+from bayesjm.checks.replicates import Key
+from bayesjm.design.labels import count
+from bayesjm.design.spec import Spec
+
+type Tests = Mapping[Key, Comparison]
+
+SHAPES = {
+    "normal": "normal random effects",
+    "t": "t-distributed random effects",
+    "skewnormal": "skew-normal random effects",
+    "mixture": "normal mixture of random effects",
+}
+_DIRECTIONS = {  # for a low value and for a high one
+    "skewness": ("the estimates lean more to the left", "the estimates lean more to the right"),
+    "kurtosis": ("the estimates have lighter tails", "the estimates have heavier tails"),
+    "spread": ("the middle half of the estimates is narrower", "the middle half of the estimates is wider"),
+    "correlation": ("the estimates' rank correlation is lower", "the estimates' rank correlation is higher"),
+    "residual_by_group": ("residuals rise less with the estimate", "residuals rise more with the estimate"),
+    "residual_spread_by_group": (
+        "residuals spread more among the low estimates",
+        "residuals spread more among the high estimates",
+    ),
+}
+_FEW_SUBJECTS, _FEW_EFFECTIVE = 50, 30
+
+
+def verdict(check: Check, tests: Tests, model: str) -> str:
+    figures = (
+        f"Overall p = {check.p_value:.3f} (Monte Carlo error {check.p_value_mcse:.3f}), from "
+        f"{check.replicates} replicates and allowing for {count(len(tests), 'statistic')}"
+    )
+    if check.p_value <= LEVEL:
+        text = f"{figures}: these data are unusual under {model}."
+    else:
+        text = f"{figures}: no clear evidence against {model}."
+    near = abs(check.p_value - LEVEL) < 2 * check.p_value_mcse
+    return text + near * f" More replicates could put it on either side of {LEVEL}."
+
+
+def lead_in(p_value: float) -> str:
+    """What goes before a list of the flagged statistics."""
+    if p_value <= LEVEL:
+        return "What stands out. "
+    return "Taken alone, the following would stand out, but among this many statistics chance can account for it. "
+
+
+def findings(tests: Tests, grids: Mapping[str, np.ndarray], tail_multiple: float, p_value: float) -> list[str]:
+    sentences = []
+    for (name, label), test in tests.items():
+        if not test.flagged:
+            continue
+        if name == "gradient":
+            text = _gradient(test.z[0], grids[label])
+        elif name == "tail_count":
+            text = _tail_count(test, tail_multiple)
+        else:
+            text = _DIRECTIONS.get(name, (f"{name} is lower", f"{name} is higher"))[test.high] + " than expected"
+        sentences.append(f"For {label}, {text} ({name}, p = {test.p_value:.3f}).")
+    return [lead_in(p_value) + " ".join(sentences)] if sentences else []
+
+
+def _gradient(z: np.ndarray, grid: np.ndarray) -> str:
+    places = [("too little", np.argmax(z), z.max()), ("too much", np.argmin(z), -z.min())]
+    said = [f"{amount} mass near {grid[at]:+g} SD" for amount, at, size in places if size > min(2, np.abs(z).max() / 2)]
+    return "the fitted distribution has " + " and ".join(said)
+
+
+def _tail_count(test: Comparison, multiple: float) -> str:
+    observed, expected = int(test.values[0, 0]), np.floor(test.values[1:, 0]).mean()
+    if abs(observed - expected) < 0.5:  # the tie-break decided it
+        side = "further out" if test.high else "further in"
+        return f"the count beyond {multiple:g} SD is as expected, but the next estimate lies {side} than is usual"
+    return f"the count of estimates beyond {multiple:g} SD is {observed}, where about {expected:.1f} is expected"
+
+
+def meaning(tests: Tests, spec: Spec, p_value: float) -> list[str]:
+    if p_value > LEVEL:
+        return [
+            "An ordinary value does not show that the distribution is right. It says that these statistics, with this "
+            "many subjects and visits, found nothing that the model could not have produced."
+        ]
+    causes = "a wrong time trend, a missing covariate" + (", a wrong event model" if spec.event else "")
+    others = [f'distribution="{name}"' for name in _remedies(tests) if name != spec.distribution]
+    return [
+        "This is evidence against the model as a whole, and not the probability that the model is wrong. The "
+        f"distribution of the random effects is one possible cause; {causes} or a wrong variance can do the same.",
+        "Next, run fit.check_observations() for those other causes, and read the records of the subjects in this "
+        f"check's subjects(). If nothing turns up, refit with {' or '.join(others[:2])}, check again, and see "
+        "whether the answer to your question changes.",
+    ]
+
+
+def _remedies(tests: Tests) -> list[str]:
+    """The other distributions, the likeliest to help first."""
+    flagged = {(name, test.high) for (name, _), test in tests.items() if test.flagged}
+    if any(name == "skewness" for name, _ in flagged):
+        return ["skewnormal", "mixture", "t"]
+    return ["t", "mixture", "skewnormal"] if ("kurtosis", True) in flagged else ["mixture", "t", "skewnormal"]
+
+
+def sight(labels: Sequence[str], estimates: Estimates) -> list[str]:
+    """How little the check can see. Shrinkage scales a skewness by about the reliability to the power 3/2."""
+    between, within = estimates.mean[0].var(axis=0), estimates.variance[0].mean(axis=0)
+    reliability, subjects = between / (between + within), estimates.mean.shape[1]
+    effective, sentences = subjects * reliability**3, []
+    if subjects < _FEW_SUBJECTS:
+        sentences.append(f"With only {subjects} subjects, this check sees little but gross departures.")
+    for label, share, worth in zip(labels, reliability, effective, strict=True):
+        if worth < min(_FEW_EFFECTIVE, subjects / 2):
+            sentences.append(
+                f"Each subject's visits say little about {label}: the estimates hold {share:.0%} of its variance, so "
+                f"for judging its shape these {subjects:,} subjects are worth about {max(worth, 1):.0f} measured "
+                "exactly. Even a strong departure could go unseen."
+            )
+    return [" ".join(sentences)] if sentences else []
+
+
+def cautions(tests: Tests, adjustment: Adjustment | None, failures: int, replicates: int) -> list[str]:
+    sentences = []
+    if fixed := [f"{name} of {label}" for (name, label), test in tests.items() if test.fixed]:
+        sentences.append(f"Any data with these estimates give the same {', '.join(fixed)}, which so shows nothing.")
+    if adjustment and adjustment.remote:
+        sentences.append(
+            "The posterior mean is far from where the data alone point, as when a prior conflicts with them. Few "
+            "replicates are like the data in that, so these p-values are rough."
+        )
+    if failures:
+        sentences.append(f"{count(failures, 'replicate')} could not be refitted and had to be left out.")
+    if replicates < 199:
+        sentences.append(f"{replicates} replicates give only rough p-values. Report a run with 999.")
+    return [" ".join(sentences)] if sentences else []

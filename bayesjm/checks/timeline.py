@@ -1,0 +1,53 @@
+"""Intervals of time, or of what stands in for it, in which a marker's visits are summarised."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesjm.design.cohort import Cohort
+from bayesjm.design.labels import few
+from bayesjm.design.spec import Spec
+
+_FEWEST_VISITS = 10  # in an interval, on average
+
+
+@dataclass(frozen=True)
+class Timeline:
+    column: str | None  # None for the order of a subject's visits
+    edges: np.ndarray  # between the intervals
+    centres: np.ndarray
+
+    @classmethod
+    def of(cls, spec: Spec, cohort: Cohort, marker: int, column: str | None, bins: int) -> "Timeline":
+        column = _choose(spec, cohort, column)
+        time = np.sort(_times(cohort, column)[~np.isnan(cohort.y[:, marker])])
+        values, bins = np.unique(time), min(bins, max(len(time) // _FEWEST_VISITS, 2))
+        # Cut halfway between observed values, so that the visits of one scheduled time stay together.
+        edges = (values[1:] + values[:-1]) / 2
+        if len(values) > bins:
+            below, wanted = np.searchsorted(time, edges), np.arange(1, bins) * len(time) / bins
+            edges = edges[np.unique([np.argmin(np.abs(below - each)) for each in wanted])]
+        where = np.searchsorted(edges, time)
+        return cls(column, edges, np.bincount(where, time) / np.bincount(where))
+
+    @property
+    def name(self) -> str:
+        return self.column or "visit number"
+
+    def bin(self, cohort: Cohort) -> np.ndarray:
+        """Each visit's interval."""
+        return np.searchsorted(self.edges, _times(cohort, self.column))
+
+
+def _choose(spec: Spec, cohort: Cohort, column: str | None) -> str | None:
+    changing = list(cohort.visits.select_dtypes("number"))
+    numeric = changing + list(cohort.subjects.select_dtypes("number"))
+    if column is not None and column not in numeric:
+        raise ValueError(f"time must be a numeric covariate of the model ({few(numeric, 20)}), not {column!r}.")
+    return column or spec.time or (changing[0] if len(changing) == 1 else None)
+
+
+def _times(cohort: Cohort, column: str | None) -> np.ndarray:
+    if column is None:
+        return 1.0 + np.arange(len(cohort.subject)) - cohort.start[cohort.subject]
+    return cohort.visits[column].to_numpy() if column in cohort.visits else cohort.frame()[column].to_numpy()

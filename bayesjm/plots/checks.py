@@ -1,0 +1,151 @@
+"""Pictures of the checks: the observed data against what the replicates expect."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from bayesjm.checks.compare import Check
+from bayesjm.checks.observations import ObservationCheck
+from bayesjm.checks.random_effects import RandomEffectsCheck
+from bayesjm.checks.ranks import LEVEL
+from bayesjm.plots.style import FAINT, MODEL, OBSERVED, grid, styled
+
+_KINDS = "qq", "gradient", "residuals", "p_values", "histograms"
+_SIZE, _SHADE = (3.5, 2.9), 0.2
+_AXES = {
+    "mean_over_time": "mean",
+    "variance_over_time": "variance",
+    "residual_over_time": "mean residual",
+    "survival": "Kaplan-Meier estimate",
+    "overdispersion": "mean squared Pearson residual",
+    "zeros": "share of zeros",
+}
+
+
+@styled
+def plot_random_effects(
+    check: RandomEffectsCheck, kind: str | Sequence[str] | None, effects: str | Sequence[str] | None
+) -> Figure:
+    labels, p_values = list(check.estimates().columns), check.p_values
+    default = [each for each in _KINDS[:4] if each != "gradient" or "gradient" in p_values]
+    kinds, effects = _chosen("kind", kind, default, _KINDS), _chosen("effects", effects, labels, labels)
+    draw = {"qq": _qq, "gradient": _gradient, "residuals": _residuals, "p_values": _p_values}
+    rows = [[partial(draw[each], check, effect) for each in kinds if each in draw] for effect in effects]
+    for row, effect in zip(rows, effects, strict=True):
+        row += [partial(_histogram, check, key) for key in _keys(check, effect) if "histograms" in kinds]
+    return _figure(check, rows)
+
+
+@styled
+def plot_observations(check: ObservationCheck) -> Figure:
+    curves = dict(list(check.curves().groupby(["statistic", "outcome"])))
+    rows: dict[str, list] = {}
+    for key in check.p_values.index:
+        panel = partial(_over_time, check, key, curves[key]) if key in curves else partial(_histogram, check, key)
+        rows.setdefault("" if key[0] == "survival" else key[1], []).append(panel)
+    panels = [panel for row in rows.values() for panel in row]
+    if len(rows.keys() - {""}) == 1 and len(panels) > 4:  # one marker: fill the rows
+        return _figure(check, [panels[lo : lo + 3] for lo in range(0, len(panels), 3)])
+    return _figure(check, list(rows.values()))
+
+
+def _chosen(name: str, given: str | Sequence[str] | None, default: list[str], valid: Sequence[str]) -> list[str]:
+    chosen = default if given is None else [given] if isinstance(given, str) else list(given)
+    if not chosen or not set(chosen) <= set(valid):
+        raise ValueError(f"{name} must be among {list(valid)}, not {given!r}.")
+    return chosen
+
+
+def _keys(check: RandomEffectsCheck, effect: str) -> list[tuple[str, str]]:
+    """A correlation goes with the first of its two effects."""
+    own = {effect, *(f"{effect}, {other}" for other in check.estimates().columns)}
+    return [key for key in check.p_values.index if key[1] in own]
+
+
+def _figure(check: Check, rows: list[list]) -> Figure:
+    columns = max(map(len, rows))
+    figure, axes = grid(len(rows), max(columns, 1), _SIZE if columns > 1 else (5.0, 3.8))
+    for panels, row in zip(rows, axes, strict=True):
+        for panel, ax in zip(panels, row, strict=False):
+            panel(ax)
+        for ax in row[len(panels) :]:
+            ax.remove()
+    handles = [
+        Line2D([], [], color=OBSERVED, marker="o", markersize=4, label="observed"),
+        Line2D([], [], color=MODEL, label="expected"),
+        Patch(color=MODEL, alpha=_SHADE, linewidth=0, label="95% of replicates"),
+    ]
+    figure.legend(handles=handles, loc="outside lower center", ncols=3)
+    figure.suptitle(f"Overall p = {check.p_value:.3f}, from {check.replicates} replicates")
+    return figure
+
+
+def _band(ax: Axes, x: pd.Series, band: pd.DataFrame, style: str = "o-") -> None:
+    ax.fill_between(x, band["lower"], band["upper"], color=MODEL, alpha=_SHADE, linewidth=0)
+    ax.plot(x, band["expected"], color=MODEL, linewidth=1.2)
+    ax.plot(x, band["observed"], style, color=OBSERVED, markersize=3, linewidth=1.2)
+
+
+def _title(check: Check, key: tuple[str, str], subject: str | None = None) -> str:
+    p_value = check.p_values.get(key)
+    return f"{key[1]}\n{subject or key[0].replace('_', ' ')}" + ("" if p_value is None else f", p = {p_value:.3f}")
+
+
+def _qq(check: RandomEffectsCheck, effect: str, ax: Axes) -> None:
+    band = check.quantiles().query("effect == @effect")
+    _band(ax, band["normal_quantile"], band, "o")
+    ax.set(title=f"{effect}\nQ-Q plot", xlabel="normal quantile", ylabel="empirical Bayes estimate")
+
+
+def _gradient(check: RandomEffectsCheck, effect: str, ax: Axes) -> None:
+    band = check.gradient().query("effect == @effect")
+    ax.axhline(1, color=FAINT, linewidth=0.8, linestyle=":")
+    _band(ax, band["b"], band)
+    title = _title(check, ("gradient", effect), "gradient function")
+    ax.set(title=title, xlabel="value of the effect", ylabel="above 1: mass is missing")
+
+
+def _residuals(check: RandomEffectsCheck, effect: str, ax: Axes) -> None:
+    band = check.group_means().query("effect == @effect")
+    group = band["group"]
+    ax.axhline(0, color=FAINT, linewidth=0.8, linestyle=":")
+    ax.bar(group, band["upper"] - band["lower"], 0.5, band["lower"], color=MODEL, alpha=_SHADE)
+    ax.hlines(band["expected"], group - 0.25, group + 0.25, color=MODEL, linewidth=1.2)
+    ax.plot(group, band["observed"], "o", color=OBSERVED, markersize=5)
+    ax.use_sticky_edges = False
+    ax.set_xticks(group, ["lowest", *(["middle"] if len(group) == 3 else [""] * (len(group) - 2)), "highest"])
+    ax.set(title=_title(check, ("residual_by_group", effect)), xlabel="subjects by estimate", ylabel="mean residual")
+
+
+def _p_values(check: RandomEffectsCheck, effect: str, ax: Axes) -> None:
+    p_values, least = check.p_values.loc[_keys(check, effect)], 0.6 / (check.replicates + 1)
+    names = [name if label == effect else f"with{label[len(effect) + 1 :]}" for name, label in p_values.index]
+    ax.axvspan(LEVEL, 1.2, color=MODEL, alpha=_SHADE, linewidth=0)
+    ax.plot(p_values.to_numpy(), range(len(names)), "o", color=OBSERVED, markersize=5)
+    ax.set_yticks(range(len(names)), [name.replace("_by", "\nby").replace("_", " ") for name in names])
+    ax.set(xscale="log", xlim=(least, 1.2), ylim=(len(names) - 0.5, -0.6), xlabel="p-value, taken alone")
+    ticks = [tick for tick in (0.001, 0.01, 0.05, 0.2, 1) if tick > least]
+    ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    ax.minorticks_off()
+    ax.set_title(f"{effect}\nevery statistic")
+
+
+def _histogram(check: Check, key: tuple[str, str], ax: Axes) -> None:
+    values, row = check.statistics()[key].to_numpy(), check.summary().loc[key]
+    whole = np.all(values == np.round(values)) and np.ptp(values) <= 60
+    ax.axvspan(row["lower"] - whole / 2, row["upper"] + whole / 2, color=MODEL, alpha=_SHADE, linewidth=0)
+    ax.hist(values[1:], np.arange(values.min() - 0.5, values.max() + 1).tolist() if whole else 30, color=FAINT)
+    ax.axvline(row["expected"], color=MODEL, linewidth=1.2)
+    ax.axvline(row["observed"], color=OBSERVED, linewidth=2)
+    ax.set(title=_title(check, key), xlabel=_AXES.get(key[0], key[0].replace("_", " ")), ylabel="replicates")
+
+
+def _over_time(check: Check, key: tuple[str, str], band: pd.DataFrame, ax: Axes) -> None:
+    _band(ax, band["time"], band)
+    ax.set(title=_title(check, key), xlabel=band["axis"].iloc[0], ylabel=_AXES[key[0]])
