@@ -61,8 +61,8 @@ def glmm(
     DataError, FormulaError
         With the column or the subjects at fault.
     """
-    options = {"distribution": distribution, "components": components, "correlated": correlated, "subject": subject}
-    options |= {"time": time, "missing": missing, "association": "none", "baseline": "spline"}
+    options: dict[str, Any] = {"distribution": distribution, "components": components, "correlated": correlated}
+    options |= {"subject": subject, "time": time, "missing": missing, "association": "none", "baseline": "spline"}
     return _build(formula, None, data, None, family, link, priors, options)
 
 
@@ -87,6 +87,7 @@ def joint(
     subject: str | None = None,
     correlated: bool = True,
     missing: str = "error",
+    check_units: bool = True,
 ) -> Model:
     """Build a joint model of markers and a time to event. Arguments not listed here are those of `glmm`.
 
@@ -111,10 +112,19 @@ def joint(
         Quadrature nodes in each panel of the hazard's integral. `Fit.diagnose` says if more are needed.
     causes, censored
         For competing risks: the values of the status that are events, and the one that means censored.
+    check_units
+        False accepts visits that cover so little of the follow-up that the tables seem to differ in their unit of time.
     """
-    options = {"distribution": distribution, "components": components, "correlated": correlated, "subject": subject}
-    options |= {"time": time, "missing": missing, "association": association, "baseline": baseline, "knots": knots}
-    options |= {"hazard_nodes": hazard_nodes, "causes": causes, "censored": censored}
+    options: dict[str, Any] = {"distribution": distribution, "components": components, "correlated": correlated}
+    options |= {
+        "subject": subject,
+        "time": time,
+        "missing": missing,
+        "association": association,
+        "check_units": check_units,
+    }
+    options |= {"baseline": baseline, "knots": knots, "hazard_nodes": hazard_nodes}
+    options |= {"causes": causes, "censored": censored}
     return _build(formula, event_formula, data, event_data, family, link, priors, options)
 
 

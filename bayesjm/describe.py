@@ -68,6 +68,8 @@ def _event(layout: Layout, event: Event) -> list[str]:
     if event.strata:
         baseline += f", one for each {event.strata.name}"
     lines = [event.formula, f"  log hazard = {' + '.join(filter(None, terms))}{each}", baseline]
+    if event.varying:
+        lines.append(f"  held at the last value between visits: {', '.join(event.varying)}")
     return lines + [
         f"  {term} is per {unit}" for (part, term), unit in units(layout).items() if part == event.causes[0]
     ]
@@ -75,7 +77,8 @@ def _event(layout: Layout, event: Event) -> list[str]:
 
 def units(layout: Layout) -> dict[Key, str]:
     """For each association's coefficient, what it is the log hazard ratio for."""
-    spec, result = layout.spec, {}
+    spec = layout.spec
+    result: dict[Key, str] = {}
     for places in layout.causes:
         for link, alpha in zip(spec.event.links if spec.event else (), places.alpha, strict=True):
             marker = spec.markers[link.marker]

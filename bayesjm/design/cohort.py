@@ -73,6 +73,10 @@ class Cohort:
             cause=self.cause[subject],
         )
 
+    def repeat(self, count: int) -> "Cohort":
+        """The whole cohort so many times over."""
+        return self.take(np.tile(np.arange(len(self)), count))
+
     def keep_visits(self, visit: np.ndarray) -> "Cohort":
         """The same subjects with the visits at these positions, which must not decrease."""
         return replace(

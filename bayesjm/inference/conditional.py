@@ -32,6 +32,13 @@ class Conditional:
     covariance: np.ndarray
     modes: np.ndarray  # (subject, anchor, effect); under a normal distribution there is one anchor
     score: np.ndarray  # (group, parameter): the gradient of `log_marginal` in θ, summed over equal runs of subjects
+    curvature_factor: np.ndarray  # (subject, anchor, effect, effect): its Cholesky factor at each mode, for M⁻¹ b
+
+    @property
+    def mode_covariance(self) -> np.ndarray:
+        """The inverse of the curvature at each of `modes`."""
+        root = np.linalg.solve(self.curvature_factor, self.distribution.factor.T)
+        return root.swapaxes(-1, -2) @ root
 
 
 @cache
@@ -75,14 +82,15 @@ def conditional(
     distribution = likelihood.distribution(theta)
     anchors, q = distribution.anchors(), distribution.size
     shapes = (), (q,), (q, q), (len(anchors.mean), q), (len(anchors.mean), q, q)
-    out = integral.Integral(*(np.zeros((subjects, *s)) for s in shapes), np.zeros((score_groups, len(theta))))
+    out = integral.Integral(*map(np.zeros, [*((subjects, *shape) for shape in shapes), (score_groups, len(theta))]))
     announce(integral.integrate)
     rule, work = rule or rule_for(likelihood), Subject.for_rows(rows)
     integral.integrate(rows, likelihood.effects, theta, distribution.derived, anchors, rule, work, out)
     factor = distribution.factor
     covariance = (out.covariance.reshape(-1, q * q) @ np.kron(factor, factor).T).reshape(-1, q, q)
     modes = (out.mode.reshape(-1, q) @ factor.T).reshape(out.mode.shape)
-    return Conditional(distribution, out.log_marginal, out.mean @ factor.T, covariance, modes, out.score)
+    mean = out.mean @ factor.T
+    return Conditional(distribution, out.log_marginal, mean, covariance, modes, out.score, out.curvature_factor)
 
 
 def weighted_sample(

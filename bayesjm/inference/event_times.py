@@ -40,7 +40,7 @@ class EventTimes:
         return stop, cause
 
     def _bracket(self, theta: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """The subjects who fail, the span of each failure, the hazard to gather in it, and a guess at the time taken."""
+        """Who fails, in which span, the hazard to gather in that span, and a guess at the time it takes."""
         hazard = np.exp(np.minimum(linear_predictor(self.rows, theta, b), 600)).reshape(self.causes, -1).sum(axis=0)
         mass = np.minimum(hazard * self.weight, _CEILING)
         gathered = np.append(0, np.cumsum(mass))
@@ -62,7 +62,7 @@ class EventTimes:
         needed: np.ndarray,
         taken: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Newton's method on the logs of time and of gathered hazard, kept in a bracket. Returns (cause, time) hazards too."""
+        """The times, and each cause's hazard there: bracketed Newton on the logs of time and of gathered hazard."""
         lo = self.spans.lo[span]
         low, high = np.zeros(len(lo)), self.spans.hi[span] - lo
         shortest = np.maximum(1e-12 * lo, 1e-100)

@@ -19,8 +19,8 @@ from bayesjm.inference.pilot import Pilot
 from bayesjm.inference.priors import KINDS, Prior, unconstrain
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.target import entry_term
-from bayesjm.kernels.posterior import subject_terms
 from bayesjm.kernels.priors import log_prior
+from bayesjm.kernels.subject_terms import subject_terms
 from bayesjm.kernels.whitening import Whitening
 from bayesjm.likelihood.reported import report
 
@@ -45,7 +45,7 @@ class Subjects(Op):
             log_prior(problem.prior_table, u, np.empty_like(u), slope, np.zeros_like(u), np.zeros_like(u))
             value, d_theta = entry_term(problem, theta)
             fixed = problem.rows, problem.likelihood.effects, self.whitening
-            value += subject_terms(*fixed, theta, u, z, b, d_theta, d_u, d_z)
+            value += subject_terms(*fixed, 1, theta, u, z, b, np.empty(b.shape[1]), d_theta, d_u, d_z)
             return np.asarray(value), b.T.copy(), d_theta + d_u / slope, d_z.T.copy()
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
@@ -91,8 +91,8 @@ def _variable(name: str, prior: Prior) -> pt.TensorVariable:
         return distribution(name, **arguments)
     if prior.bounds == (0, np.inf) and prior.kind in ("Normal", "StudentT") and arguments["mu"] == 0:
         return getattr(pm, f"Half{prior.kind}")(name, **{key: arguments[key] for key in arguments if key != "mu"})
-    lower, upper = (bound if np.isfinite(bound) else None for bound in prior.bounds)
-    return pm.Truncated(name, distribution.dist(**arguments), lower=lower, upper=upper)
+    finite = {side: bound for side, bound in (("lower", lower), ("upper", upper)) if np.isfinite(bound)}
+    return pm.Truncated(name, distribution.dist(**arguments), **finite)
 
 
 def build(problem: Problem) -> pm.Model:

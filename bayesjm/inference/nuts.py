@@ -13,7 +13,6 @@ import psutil
 from nutpie.compiled_pyfunc import from_pyfunc
 
 from bayesjm.inference.parallel import Seed, available_cores, progress, run
-from bayesjm.inference.pilot import Pilot
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.target import Target
 
@@ -80,8 +79,7 @@ def sample(
     seeds = np.random.default_rng(random_seed).integers(2**63, size=settings.chains).tolist()
     stopped = threading.Event()
     try:
-        pilot = Pilot(problem)
-        target = Target(problem, pilot.whitening, pilot.coordinates())
+        target = Target(problem)
         target.bind()  # compile before the progress bar starts
         with progress(settings.chains * (settings.tune + settings.draws), "Sampling", progressbar) as bar:
 
@@ -128,9 +126,9 @@ def _run_chain(
     target: Target, settings: Settings, file: Path | None, tick: Callable[[], None] | None, task: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
     chain, seed = task
-    density, theta, b = target.bind()
-    thetas = np.full((settings.draws, len(theta)), np.nan)
-    effects = np.load(file, mmap_mode="r+")[chain] if file else np.empty((settings.kept, *b.T.shape))
+    (density, state), rng = target.bind(), np.random.default_rng(seed)
+    thetas = np.full((settings.draws, len(state.theta)), np.nan)
+    effects = np.load(file, mmap_mode="r+")[chain] if file else np.empty((settings.kept, *state.effects(rng).shape))
     draw = -settings.tune
 
     def record(position: np.ndarray) -> dict[str, np.ndarray]:
@@ -138,9 +136,10 @@ def _run_chain(
         nonlocal draw
         if draw >= 0:
             density(position)
-            thetas[draw] = theta
+            thetas[draw] = state.theta
+            b = state.effects(rng)
             if draw % settings.thin_effects == 0:
-                effects[draw // settings.thin_effects] = b.T
+                effects[draw // settings.thin_effects] = b
         draw += 1
         if tick:
             tick()
@@ -149,7 +148,7 @@ def _run_chain(
     def start(seed: int) -> np.ndarray:
         """Wider than the posterior, as R-hat assumes."""
         position = np.random.default_rng(seed).standard_normal(target.size)
-        position[: len(theta)] *= 1.5
+        position[: len(state.theta)] *= 1.5
         return position
 
     model = from_pyfunc(

@@ -32,7 +32,9 @@ class Point:
 class Pilot:
     """The SD of a hierarchical prior has no useful joint mode, so it is not searched for, but updated in between."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, copies: int = 1) -> None:
+        """With `copies` above 1, the whitening has a copy of every subject for each component of a mixture."""
+        self.copies = copies
         self.problem, self.table, self.rule = problem, problem.prior_table, rule_for(problem.likelihood, "rough")
         self.children = np.flatnonzero(self.table.parent >= 0)
         self.parents = np.unique(self.table.parent[self.children])
@@ -139,16 +141,24 @@ class Pilot:
             if marker.link == "identity":
                 sigma[places.effects] = places.auxiliary[0]
 
+        covariance = mode.fitted.covariance
+        if self.copies > 1:
+            covariance = np.concatenate(mode.fitted.mode_covariance.swapaxes(0, 1))
+
         # What the data add to the prior's precision, by matching moments. In a frame where that precision is I:
         root = np.linalg.cholesky(mode.fitted.distribution.precision)
-        values, vectors = np.linalg.eigh(root.T @ mode.fitted.covariance @ root)
+        values, vectors = np.linalg.eigh(root.T @ covariance @ root)
         vectors = root @ vectors
         information = (vectors * (1 / np.clip(values, 1e-14, 1) - 1)[:, None]) @ vectors.swapaxes(1, 2)
 
         def pull(point: Point) -> np.ndarray:
-            scaling, mean = np.where(sigma < 0, 1, np.exp(mode.u - point.u)[sigma]), point.fitted.mean
+            scaling, distribution = np.where(sigma < 0, 1, np.exp(mode.u - point.u)[sigma]), point.fitted.distribution
+            mean = moved = point.fitted.mean  # the latter: from the prior's mean
+            if self.copies > 1:
+                modes, means = point.fitted.modes, distribution.components[1] @ distribution.factor.T
+                mean, moved = (np.concatenate(values.swapaxes(0, 1)) for values in (modes, modes - means))
             own = np.einsum("ijk,ik->ij", information, mean * scaling) * scaling
-            return ((own + mean @ point.fitted.distribution.precision) / scaling**2).T
+            return ((own + moved @ distribution.precision) / scaling**2).T
 
         centre, slopes, changes = pull(mode), [], []
         for step in self._steps.T:

@@ -15,7 +15,7 @@ _REJECTION_ROUNDS = 30
 
 
 class Simulator:
-    """`thetas` is (replicate, parameter). Results hold every subject once for each replicate, replicate by replicate."""
+    """`thetas` is (replicate, parameter). Results hold the whole cohort once for each replicate in turn."""
 
     def __init__(self, likelihood: Likelihood, cohort: Cohort) -> None:
         self.likelihood, self.cohort = likelihood, cohort
@@ -33,7 +33,7 @@ class Simulator:
         return replace(copies, y=draw_responses(self.likelihood, copies, thetas, b, rng))
 
     def copies(self, count: int) -> Cohort:
-        return self.cohort.take(np.tile(np.arange(len(self.cohort)), count))
+        return self.cohort.repeat(count)
 
     def effects(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """New b_i. With delayed entry they are those of subjects who survive to entry."""

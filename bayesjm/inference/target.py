@@ -8,10 +8,10 @@ import numba
 import numpy as np
 
 from bayesjm.inference.conditional import conditional, rule_for
+from bayesjm.inference.pilot import Pilot
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.jit import announce
-from bayesjm.kernels.posterior import Coordinates, log_posterior
-from bayesjm.kernels.whitening import Whitening
+from bayesjm.kernels.posterior import log_posterior
 
 
 def entry_term(problem: Problem, theta: np.ndarray) -> tuple[float, np.ndarray]:
@@ -24,22 +24,39 @@ def entry_term(problem: Problem, theta: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 @dataclass(frozen=True)
+class State:
+    """Where the last call of a density leaves the parameters of its position."""
+
+    theta: np.ndarray
+    b: np.ndarray  # (effect, component × subject); there is one component unless b_i is a mixture
+    weight: np.ndarray  # (component, subject)
+
+    def effects(self, rng: np.random.Generator) -> np.ndarray:
+        """A draw of b, (subject, effect)."""
+        if len(self.weight) == 1:
+            return self.b.T
+        chosen = np.argmax(self.weight / rng.exponential(size=self.weight.shape), axis=0)
+        return self.b.T[chosen * len(chosen) + np.arange(len(chosen))]
+
+
 class Target:
-    problem: Problem
-    whitening: Whitening
-    coordinates: Coordinates
+    """Making one runs the pilot fit."""
 
-    @property
-    def size(self) -> int:
-        return len(self.coordinates.centre) + self.whitening.pull.size
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.copies, self.rows = problem, problem.likelihood.spec.components, problem.rows
+        if self.copies > 1:
+            self.rows = problem.likelihood.rows(problem.cohort.repeat(self.copies))
+        pilot = Pilot(problem, self.copies)
+        self.whitening, self.coordinates = pilot.whitening, pilot.coordinates()
+        self.size = len(problem.start) + self.whitening.pull.size // self.copies
 
-    def bind(self) -> tuple[Callable[[np.ndarray], tuple[float, np.ndarray]], np.ndarray, np.ndarray]:
-        """A function from a position to its log density and gradient, and the arrays in which it leaves θ and b."""
+    def bind(self) -> tuple[Callable[[np.ndarray], tuple[float, np.ndarray]], State]:
+        """A function from a position to its log density and gradient, for one thread."""
         problem, size = self.problem, self.size
         further, theta = np.zeros((2, len(problem.start)))
-        b = np.zeros_like(self.whitening.pull)
-        fixed = problem.rows, problem.likelihood.effects, self.whitening, problem.prior_table, self.coordinates
-        arguments = (*fixed, further, theta, b)
+        state = State(theta, np.zeros_like(self.whitening.pull), np.ones((self.copies, len(problem.cohort))))
+        fixed = self.rows, problem.likelihood.effects, self.whitening, problem.prior_table, self.coordinates
+        arguments = (*fixed, further, theta, state.b, state.weight.reshape(-1))
         announce(log_posterior)
         # Calling the compiled function itself spares numba from working out the arguments' types at every step.
         compiled = partial(log_posterior.compile(tuple(map(numba.typeof, (*arguments, theta, theta)))), *arguments)
@@ -57,4 +74,4 @@ class Target:
             value, gradient = density(position)
             return value + entry, gradient
 
-        return density if problem.entry_rows is None else density_given_entry, theta, b
+        return density if problem.entry_rows is None else density_given_entry, state

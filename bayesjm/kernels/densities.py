@@ -11,9 +11,8 @@ import numpy as np
 from bayesjm.kernels.jit import helper
 from bayesjm.kernels.special import digamma, exp, log, log_normal_cdf, trigamma
 
-GAUSSIAN, POISSON, LOGIT, PROBIT, CLOGLOG, NEGATIVE_BINOMIAL, STUDENT, GAMMA, BETA, ZERO_POISSON, ZERO_NEGATIVE = range(
-    11
-)
+GAUSSIAN, STUDENT, GAMMA, BETA, LOGIT, PROBIT, CLOGLOG = range(7)
+POISSON, NEGATIVE_BINOMIAL, ZERO_POISSON, ZERO_NEGATIVE = range(7, 11)
 VALUE, SLOPE, CURVATURE, FIRST, SECOND = range(5)
 
 
@@ -122,11 +121,12 @@ def _negative_binomial(
             value[i] = math.lgamma(y[i] + size) - at_size
             d[i] = digamma(y[i] + size) - slope_at_size
     for i in range(len(eta)):
-        ratio = exp(eta[i] - log_size)
-        share, log_total = ratio / (1.0 + ratio), log(1.0 + ratio)
-        value[i] += y[i] * (eta[i] - log_size) - (y[i] + size) * log_total
-        slope[i] = y[i] - (y[i] + size) * share
-        curve[i] = -(y[i] + size) * share / (1.0 + ratio)
+        log_odds = eta[i] - log_size
+        odds, positive = exp(-abs(log_odds)), log_odds > 0.0
+        larger, log_total = 1.0 / (1.0 + odds), log(1.0 + odds) + (log_odds if positive else 0.0)
+        value[i] += y[i] * log_odds - (y[i] + size) * log_total
+        slope[i] = y[i] - (y[i] + size) * larger * (1.0 if positive else odds)
+        curve[i] = -(y[i] + size) * odds * larger * larger
         d[i] -= log_total + slope[i] / size
 
 

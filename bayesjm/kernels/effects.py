@@ -105,7 +105,8 @@ def _derive(effects: Effects, free: np.ndarray, matrices: np.ndarray, rest: np.n
                 factor[i, j] += root[i, k] * scratch[k, j]
         rest[0] += cmath.log(factor[i, i])
     _invert(factor, inverse)
-    _invert(factor if effects.kind == STUDENT else root, scratch)  # a t's bulk follows its scale, not its variance
+    # The bulk of a t follows its scale and not its variance, and a mixture is whitened one component at a time.
+    _invert(root if effects.kind == SKEW_NORMAL else factor, scratch)
     for k in range(q):
         for i in range(k + 1):
             for j in range(k + 1):

@@ -9,7 +9,7 @@ import numba
 import platformdirs
 
 # Reordering sums lets loops use vector instructions. NaN and infinity keep their meaning.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_OPTIONS: Any = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 
 
 def _cache_folder() -> Path:
@@ -26,7 +26,7 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
     config: Any = numba.config
     previous, config.CACHE_DIR = config.CACHE_DIR, str(CACHE)
     try:
-        return numba.njit(function, **(_OPTIONS | options), no_cfunc_wrapper=True)
+        return numba.njit(function, **(_OPTIONS | {"no_cfunc_wrapper": True} | options))
     finally:
         config.CACHE_DIR = previous
 

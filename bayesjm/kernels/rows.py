@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesjm.kernels import densities
-from bayesjm.kernels.densities import FIRST, SLOPE, VALUE
+from bayesjm.kernels.densities import FIRST, SECOND, SLOPE, VALUE
 from bayesjm.kernels.jit import helper, kernel, scalar
 from bayesjm.kernels.vectors import add, copy, dot, fill, multiply, total
 
@@ -109,13 +109,40 @@ def _combine(
 
 
 @helper
-def log_likelihood(
-    rows: Rows, theta: np.ndarray, b: np.ndarray, d_theta: np.ndarray, d_b: np.ndarray, work: np.ndarray
-) -> float:
-    """log p(data | θ, b), adding its gradients to `d_theta` and `d_b`.
+def _evaluate_tile(
+    rows: Rows, theta: np.ndarray, b: np.ndarray, block: int, lo: int, hi: int, work: np.ndarray
+) -> None:
+    """`work` is (2 × effect + 8, TILE): `linear`'s output, as much for each row's b, η, and `density`'s output."""
+    width, zero = len(b) + 1, lo - lo  # a literal 0 would compile the callees a second time
+    eta = work[2 * width, : hi - lo]
+    linear(rows, theta, block, lo, hi, work[:width], zero)
+    _combine(rows, block, lo, work[:width], b, work[width:], eta)
+    density(rows.family[block], theta, rows.y[lo:hi], rows.n[lo:hi], eta, work[2 * width + 1 :], zero)
 
-    b is (effect, subject), and `work` is (2 × effect + 8, TILE).
-    """
+
+@helper
+def add_by_subject(rows: Rows, theta: np.ndarray, b: np.ndarray, value: np.ndarray, work: np.ndarray) -> None:
+    """Add log p(data_i | θ, b_i) to each subject's `value`. b is (effect, subject)."""
+    add(value, 1.0, rows.constant)
+    for block in range(len(rows.start)):
+        for lo in range(rows.start[block, 0], rows.start[block, -1], TILE):
+            hi = min(lo + TILE, rows.start[block, -1])
+            _evaluate_tile(rows, theta, b, block, lo, hi, work)
+            for r in range(lo, hi):
+                value[rows.subject[r]] += work[2 * len(b) + 3 + VALUE, r - lo]
+
+
+@helper
+def log_likelihood(
+    rows: Rows,
+    theta: np.ndarray,
+    b: np.ndarray,
+    weight: np.ndarray,
+    d_theta: np.ndarray,
+    d_b: np.ndarray,
+    work: np.ndarray,
+) -> float:
+    """log p(data | θ, b), adding its gradients to `d_theta` and `d_b`. Any `weight` scales each subject's."""
     width = len(b) + 1
     parts, d_parts, out = work[:width], work[width : 2 * width], work[2 * width + 1 :]
     result = total(rows.constant)
@@ -123,12 +150,13 @@ def log_likelihood(
         start, family = rows.start[block], rows.family[block]
         for lo in range(start[0], start[-1], TILE):
             hi = min(lo + TILE, start[-1])
-            size, zero = hi - lo, lo - lo  # a literal 0 would compile the callees a second time
-            eta = work[2 * width, :size]
-            linear(rows, theta, block, lo, hi, parts, zero)
-            _combine(rows, block, lo, parts, b, d_parts, eta)
-            density(family, theta, rows.y[lo:hi], rows.n[lo:hi], eta, out, zero)
+            size = hi - lo
+            _evaluate_tile(rows, theta, b, block, lo, hi, work)
             result += total(out[VALUE, :size])
+            if len(weight):
+                for r in range(size):
+                    for derivative in (SLOPE, FIRST, SECOND):
+                        out[derivative, r] *= weight[rows.subject[lo + r]]
             for j in range(2):
                 if family[1 + j] >= 0:
                     d_theta[family[1 + j]] += total(out[FIRST + j, :size])
@@ -140,7 +168,7 @@ def log_likelihood(
                     for i in range(rows.subject[lo], rows.subject[hi - 1] + 1):
                         first, last = max(start[i], lo) - lo, min(start[i + 1], hi) - lo
                         d_b[k - 1, i] += dot(slope[first:last], parts[k, first:last])
-            pullback(rows, theta, block, lo, hi, d_parts, zero, d_theta)
+            pullback(rows, theta, block, lo, hi, d_parts, lo - lo, d_theta)
     return result
 
 

@@ -17,11 +17,13 @@ _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 _TWO_52_BITS = 0x4330000000000000
 
 
-@intrinsic
-def _reinterpret(context: Any, value: Any) -> Any:
+def _bitcast(context: Any, value: Any) -> Any:
     """The bits of a float64 as an int64, or the reverse."""
     result = types.int64 if value == types.float64 else types.float64
     return result(value), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(result))
+
+
+_reinterpret: Any = intrinsic(_bitcast)
 
 
 @scalar

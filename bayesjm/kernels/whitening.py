@@ -2,7 +2,7 @@
 
 With u the unconstrained θ and δ = u - pivot, the approximation is
 
-    L Lᵀ = D H D + G⁻¹,    m = (L Lᵀ)⁻¹ D² (pull + drift · δ),
+    L Lᵀ = D H D + G⁻¹,    m = (L Lᵀ)⁻¹ (D² (pull + drift · δ) + G⁻¹ × the prior's mean),
 
 where D scales the effects of a marker that has a residual SD by the pivot's SD over the current one. For a Gaussian
 GLMM that is the exact conditional. Whatever its quality, the Jacobian keeps the posterior exact.
@@ -52,10 +52,19 @@ def _solve_upper(factor: np.ndarray, v: np.ndarray) -> None:
 
 @helper
 def forward(
-    whitening: Whitening, u: np.ndarray, precision: np.ndarray, z: np.ndarray, b: np.ndarray, work: np.ndarray
-) -> float:
-    """Write b and return log |∂b/∂z|. `work` is (2 × effect + 3, effect, subject), and `backward` reads it."""
-    q, log_jacobian = len(z), 0.0
+    whitening: Whitening,
+    u: np.ndarray,
+    precision: np.ndarray,
+    z: np.ndarray,
+    b: np.ndarray,
+    log_jacobian: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """b comes in as G⁻¹ times the prior's mean, and goes out as b. log |∂b_i/∂z_i| is added to `log_jacobian`.
+
+    `work` is (2 × effect + 3, effect, subject), and `backward` reads it.
+    """
+    q = len(z)
     factor, pull, solved = work[:q], work[2 * q], work[2 * q + 1]  # the factor's diagonal holds reciprocals
     for k in range(q):
         scaling = _scaling(whitening, u, k)
@@ -67,7 +76,7 @@ def forward(
         diagonal = factor[k, k]
         for i in range(len(diagonal)):
             diagonal[i] = 1.0 / math.sqrt(diagonal[i])
-            log_jacobian += log(diagonal[i])
+            log_jacobian[i] += log(diagonal[i])
         for j in range(k + 1, q):
             multiply(factor[j, k], diagonal)
         fill(pull[k], 0.0)
@@ -75,12 +84,12 @@ def forward(
         for p in range(len(u)):
             add(pull[k], scaling * scaling * (u[p] - whitening.pivot[p]), whitening.drift[p, k])
         copy(solved[k], pull[k])
+        add(solved[k], 1.0, b[k])
     _solve_lower(factor, solved)
     for k in range(q):
         copy(b[k], z[k])
         add(b[k], 1.0, solved[k])
     _solve_upper(factor, b)
-    return log_jacobian
 
 
 @helper
@@ -89,11 +98,16 @@ def backward(
     u: np.ndarray,
     b: np.ndarray,
     d_b: np.ndarray,
+    weight: np.ndarray,
     work: np.ndarray,
     d_u: np.ndarray,
     d_precision: np.ndarray,
 ) -> None:
-    """Turn `d_b` into the gradient in z, and add the gradients in u and G⁻¹. Those of the log Jacobian are included."""
+    """Turn `d_b` into the gradient in z, and add the gradients in u and G⁻¹.
+
+    Those of the log Jacobians are included, each with its `weight`. The gradient in `forward`'s incoming b is left
+    in ``work[2 × effect + 2]``.
+    """
     q = len(b)
     factor, d_factor, pull, solved, d_pull = work[:q], work[q : 2 * q], work[2 * q], work[2 * q + 1], work[2 * q + 2]
     _solve_lower(factor, d_b)
@@ -105,7 +119,7 @@ def backward(
             fill(d_factor[j, k], 0.0)
             subtract_product(d_factor[j, k], b[j], d_b[k])
             subtract_product(d_factor[j, k], d_pull[j], solved[k])
-        add(d_factor[j, j], -1.0, factor[j, j])
+        subtract_product(d_factor[j, j], weight, factor[j, j])
 
     for k in range(q - 1, -1, -1):  # the Cholesky factorisation, in reverse
         for j in range(k + 1, q):

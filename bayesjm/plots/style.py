@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from typing import Any
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MODEL, OBSERVED, FAINT = COLOURS[0], COLOURS[1], "#9AA3AB"
 
-_STYLE = {
+_STYLE: Any = {
     "axes.prop_cycle": mpl.cycler(color=COLOURS),  # type: ignore[attr-defined]
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -34,8 +35,8 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
 
 
 def grid(
-    rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.0, 3.0), **options: object
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.0, 3.0), **options: Any
 ) -> tuple[Figure, np.ndarray]:
     """A figure and its (row, column) axes, each of about `size` inches."""
     figsize = size[0] * columns, size[1] * rows
-    return plt.subplots(rows, columns, figsize=figsize, squeeze=False, layout="constrained", **options)  # type: ignore[call-overload]
+    return plt.subplots(rows, columns, figsize=figsize, squeeze=False, layout="constrained", **options)

@@ -1,0 +1,91 @@
+"""The density that NUTS follows."""
+
+import numpy as np
+import options
+import oracle
+import pytest
+from scipy import stats
+
+import bayesjm as bj
+from bayesjm.inference.target import Target
+
+
+def bound(model):
+    target = Target(model._problem)
+    return target.size, *target.bind()
+
+
+def assert_gradient(model, tolerance=1e-5):
+    size, density, state = bound(model)
+    position = 0.7 * np.random.default_rng(0).normal(size=size)
+    places = [*range(len(state.theta)), *range(len(state.theta), size, 7)]
+    numeric = [
+        (density(position + step)[0] - density(position - step)[0]) / 2e-5 for step in 1e-5 * np.eye(size)[places]
+    ]
+    np.testing.assert_allclose(density(position)[1][places], numeric, atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize("name", options.STUDIES)
+def test_gradient_of_each_option(name):
+    # The gradient of the entry term is exact only to the accuracy of its quadrature.
+    assert_gradient(options.STUDIES[name](120, 0)[0], 1e-3 if name == "late_entry" else 1e-5)
+
+
+@pytest.mark.parametrize("distribution", options.SHAPES)
+def test_gradient_with_several_effects_of_each_shape(distribution):
+    components = 3 if distribution == "mixture" else None
+    assert_gradient(options.several_markers(40, 0, distribution=distribution, components=components)[0])
+
+
+def test_the_parameterisation_leaves_the_posterior_unchanged():
+    """The sampler's density is prior × likelihood × |Jacobian|, with SciPy's densities and a numerical Jacobian."""
+    data = oracle.glmm_study("gaussian", 6, 0).assign(centre=lambda d: d.id % 3)
+    model = bj.glmm("y ~ t + (1 + t | id) + (1 | centre)", data)
+    size, density, state = bound(model)
+    priors = [prior.arguments for prior in model._problem.priors]
+
+    def natural(position):
+        density(position)
+        return np.append(state.theta, state.b.T)
+
+    def expected(values):
+        level, slope, sigma, centre_sd, *centres, sd0, sd1, rho = values[: len(state.theta)]
+        effects = values[len(state.theta) :].reshape(-1, 2)
+        mean = level + np.array(centres)[data.centre] + effects[data.id, 0] + (slope + effects[data.id, 1]) * data.t
+        covariance = [[sd0**2, rho * sd0 * sd1], [rho * sd0 * sd1, sd1**2]]
+        scales = [priors[place][1] for place in (2, 3, 7, 8)]
+        return (
+            stats.norm.logpdf(data.y, mean, sigma).sum()
+            + stats.multivariate_normal(cov=covariance).logpdf(effects).sum()
+            + stats.norm.logpdf(centres, 0, centre_sd).sum()
+            + stats.norm.logpdf(level + slope * data.t.mean(), *priors[0])
+            + stats.norm.logpdf(slope, *priors[1])
+            + stats.t.logpdf([sigma, centre_sd, sd0, sd1], 3, scale=scales).sum()
+        )
+
+    differences = []
+    for position in np.random.default_rng(1).normal(size=(5, size)):
+        jacobian = [(natural(position + step) - natural(position - step)) / 2e-5 for step in 1e-5 * np.eye(size)]
+        differences.append(density(position)[0] - expected(natural(position)) - np.linalg.slogdet(jacobian)[1])
+    assert np.ptp(differences) < 1e-5
+
+
+def test_summing_over_a_mixtures_components_leaves_the_posterior_unchanged():
+    """Integrating one subject's z out, each component's b weighted by its share, gives that subject's conditional."""
+    data = oracle.glmm_study("bernoulli", 30, 0, draw=options.SHAPES["mixture"][0])
+    model = bj.glmm("y ~ 1 + (1 | id)", data, "bernoulli", distribution="mixture")
+    size, density, state = bound(model)
+    position, moments = np.random.default_rng(1).normal(size=size), np.zeros(3)
+    for position[-30] in np.linspace(-12, 12, 241):
+        mass = np.exp(density(position)[0])
+        moments += [mass * state.weight[:, 0] @ state.b[0, ::30] ** power for power in range(3)]
+
+    level, sd, share, gap = state.theta
+    within, grid = sd / np.sqrt(1 + share * (1 - share) * gap**2), np.linspace(-30, 30, 6001)
+    prior = share * stats.norm.pdf(grid / within + (1 - share) * gap) + (1 - share) * stats.norm.pdf(
+        grid / within - share * gap
+    )
+    mass = prior * np.exp(
+        oracle.log_density("bernoulli", data.y[data.id == 0].to_numpy()[:, None], level + grid).sum(axis=0)
+    )
+    np.testing.assert_allclose(moments / moments[0], [mass @ grid**power / mass.sum() for power in range(3)], rtol=1e-6)
