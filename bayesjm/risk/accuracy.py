@@ -82,7 +82,7 @@ def assess(
     events = _count_events(outcomes, causes, landmark, horizon)
 
     rng = np.random.default_rng(random_seed)
-    seed, fold = int(rng.integers(2**63)), None if folds is None else assign_folds(first._cohort, folds, rng)
+    seed, fold = dynamic.shared_seed(rng), None if folds is None else assign_folds(first._cohort, folds, rng)
     risk = np.empty((len(fits), len(causes), len(cohort)))
     own = np.zeros(len(cohort), int) if fold is None else fold[_positions(first, cohort)]
     for f, (fit, records) in enumerate(zip(fits.values(), cohorts, strict=True)):

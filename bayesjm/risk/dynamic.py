@@ -15,10 +15,10 @@ from bayesjm.risk.curves import chances, runs
 
 
 def state_draws(
-    posterior: Posterior, cohort: Cohort, landmark: float, times: np.ndarray, draws: int, random_seed: Seed
+    posterior: Posterior, cohort: Cohort, landmark: float, times: np.ndarray, draws: int, seed: int
 ) -> Iterator[xr.DataArray]:
     """For a few subjects at a time, (chain, draw, id, cause, time). The first "cause" is no event at all."""
-    likelihood, seed = posterior._likelihood, shared_seed(random_seed)
+    likelihood = posterior._likelihood
     for part in runs(len(cohort), CHUNK / (len(spaced_thetas(posterior, draws)) * len(likelihood.layout.sd))):
         # The same seed for every part, or a subject's answer would depend on the part that it fell in.
         subjects = cohort.take(part)

@@ -1,12 +1,14 @@
 """The subjects and the times that a question about risk concerns."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bayesjm.design.cohort import Cohort
-from bayesjm.design.ids import match_ids, which
+from bayesjm.design.columns import Table
+from bayesjm.design.ids import match_ids, read_ids, which
 from bayesjm.design.labels import few
 from bayesjm.design.new import read_history
 from bayesjm.design.spec import Spec
@@ -64,7 +66,14 @@ def read_subjects(posterior: Posterior, history: Any, event_data: Any, ids: Any,
         raise DataError(
             "There is no subject to predict. One with no visit up to the landmark needs a row in event_data."
         )
-    return up_to(posterior._spec, cohort, landmark) if own else cohort
+    if own:
+        return up_to(posterior._spec, cohort, landmark)
+    if event_data is None and ids is None:
+        listed = read_ids(Table.of(history, "history"), posterior._spec.group).categories
+        if (late := np.flatnonzero(~listed.isin(cohort.ids.astype(str)))).size:
+            message = f"Left out {which(listed, late)} with no visit up to the landmark. List them in event_data."
+            warnings.warn(message, stacklevel=4)
+    return cohort
 
 
 def up_to(spec: Spec, cohort: Cohort, landmark: float) -> Cohort:

@@ -179,4 +179,4 @@ class Risks(PopulationRisks):
     ) -> Iterator[xr.DataArray]:
         times = read_times(self, times, landmark)
         cohort = read_subjects(self, history, event_data, ids, landmark)
-        return dynamic.state_draws(self, cohort, landmark, times, draws, random_seed)
+        return dynamic.state_draws(self, cohort, landmark, times, draws, dynamic.shared_seed(random_seed))

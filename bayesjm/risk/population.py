@@ -77,8 +77,9 @@ def standardise(
 ) -> xr.DataArray:
     """(chain, draw, group, cause, time), where the first "cause" is no event. Without `by` there is no group."""
     likelihood, times = posterior._likelihood, read_times(posterior, times, landmark)
-    cohort, thetas = _at_entry(posterior, data), dynamic.spaced_thetas(posterior, draws)
-    groups = _groups(cohort, by, values, reference)
+    population = posterior._cohort if data is None else read_history(posterior._spec, None, data, landmark=0)
+    cohort, thetas = _at_entry(posterior, population), dynamic.spaced_thetas(posterior, draws)
+    groups = _groups(cohort, population, by, values, reference)
     rng, distributions = np.random.default_rng(random_seed), [likelihood.distribution(theta) for theta in thetas]
     everyone = np.repeat(np.arange(len(cohort)), max(-(-_LEAST_PAIRS // len(cohort)), 2))
     total = np.zeros((len(thetas), len(groups), 1 + len(likelihood.layout.causes), 1 + len(times)))
@@ -107,10 +108,9 @@ def _balanced(distribution: Distribution, rng: np.random.Generator, count: int) 
     return (b - b.mean(axis=0)) * np.sqrt(count / (count - 1))
 
 
-def _at_entry(posterior: Posterior, data: Any) -> Cohort:
-    """The fit's subjects or those of `data`, with no visits and every covariate fixed at its value on entry."""
+def _at_entry(posterior: Posterior, cohort: Cohort) -> Cohort:
+    """The same subjects with no visits and every covariate fixed at its value on entry."""
     spec, time = posterior._spec, str(posterior._spec.time)
-    cohort = posterior._cohort if data is None else read_history(spec, None, data, landmark=0)
     if not len(cohort):
         raise DataError("data has no rows. Give a row for each subject of the population.")
     frame = cohort.at(np.arange(len(cohort)), time, cohort.entry).drop(columns=time)
@@ -121,14 +121,14 @@ def _at_entry(posterior: Posterior, data: Any) -> Cohort:
     return replace(bare, subjects=frame, visits=bare.visits[[time]])
 
 
-def _groups(cohort: Cohort, by: str | None, values: Any, reference: Any) -> list[Any]:
+def _groups(cohort: Cohort, population: Cohort, by: str | None, values: Any, reference: Any) -> list[Any]:
     if by is None:
         if values is not None or reference is not None:
             raise ValueError("values and reference need by=, the covariate that they are values of.")
         return [None]
     if not isinstance(by, str) or by not in cohort.subjects:
         raise DataError(f"by must be one of the model's covariates ({few(cohort.subjects, 10)}), not {by!r}.")
-    column = cohort.subjects[by]
+    column = (population.visits if by in population.visits else population.subjects)[by]
     given = None if values is None else list(values) if pd.api.types.is_list_like(values) else [values]
     extra = [] if reference is None else [reference]
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -139,7 +139,8 @@ def _groups(cohort: Cohort, by: str | None, values: Any, reference: Any) -> list
     else:
         if given is None and column.nunique() > _MOST_VALUES:
             raise DataError(f"{by!r} takes {column.nunique():,} values. Choose those to compare with values=[...].")
-        groups = (sorted(column.dropna().unique()) if given is None else given) + extra
+        numbers = [int(value) if value.is_integer() else value for value in sorted(column.dropna().unique())]
+        groups = (numbers if given is None else given) + extra
         if np.asarray(groups).dtype.kind not in "fiub" or not np.isfinite(groups).all():
             raise DataError(f"{by!r} is numeric, so its values must be finite numbers. Got {few(groups)}.")
     if len(groups := list(dict.fromkeys(groups))) <= len(extra):
