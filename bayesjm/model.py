@@ -21,6 +21,7 @@ from bayesjm.inference.priors import draw_priors
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.simulate import Simulator
 from bayesjm.likelihood.reported import Key, report, to_theta
+from bayesjm.likelihood_fit.result import MLFit, fit_ml
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -104,6 +105,21 @@ class Model:
         if not fit.diagnose():
             warnings.warn(str(fit.diagnose()), ConvergenceWarning, stacklevel=2)
         return fit
+
+    def fit_ml(self, quadrature_points: int | None = None) -> MLFit:
+        """Fit by maximum likelihood, with b_i integrated out. Priors play no part, and a spline is not penalised.
+
+        It warns if the fit is singular, if the search fails, or if the data do not determine a parameter.
+
+        Parameters
+        ----------
+        quadrature_points
+            Adaptive Gauss-Hermite points for each random effect; 1 is the Laplace approximation, lme4's default. By
+            default, enough that more do not change the answer.
+        """
+        if self._pymc_variables and self.pymc_model.named_vars.keys() - self._pymc_variables:
+            raise ValueError("fit_ml() would ignore what was added to pymc_model. Use fit(), or build the model again.")
+        return fit_ml(self._problem, self._description, quadrature_points)
 
     def simulate(
         self,

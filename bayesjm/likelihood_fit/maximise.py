@@ -87,7 +87,7 @@ def _starts(problem: Problem, space: Space) -> list[np.ndarray]:
     layout, u = problem.likelihood.layout, space.coordinates(space.start)
     if layout.spec.distribution not in ("skewnormal", "mixture"):
         return [u]
-    places = np.searchsorted(space.free, layout.shape)
+    places = space.position(layout.shape)
     return [u, *(u + shift * np.eye(len(u))[place] for place in places for shift in (-2.0, 2.0))]
 
 

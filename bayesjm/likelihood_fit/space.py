@@ -44,8 +44,8 @@ class Space:
         self._odds = np.flatnonzero([p.variable == "zero_probability" for p in parameters])
         bounded[self._inverse] = bounded[self._odds] = False
         self._logit, self._log = np.flatnonzero(bounded & (upper == 1)), np.flatnonzero(bounded & (upper > 1))
-        self._edges = np.concatenate([self._sd, self._inverse, self._odds])
-        self.edges = np.searchsorted(self.free, self._edges)  # the entries of u whose 0 is a boundary
+        self._edges = np.concatenate([self._sd, self._inverse, self._odds])  # where a coordinate of 0 is a boundary
+        self.limits = dict.fromkeys(self._inverse.tolist(), np.inf) | dict.fromkeys(self._odds.tolist(), 0.0)
 
         self._size = np.array([1.0 if np.isfinite(p.bounds[0]) else p.arguments[1] for p in priors])
         self._size[self._sd] = self.start[self._sd]
@@ -95,6 +95,10 @@ class Space:
         return self.off_edge(values[self.free])
 
     def off_edge(self, u: np.ndarray) -> np.ndarray:
-        moved, near = u.copy(), u[self.edges]
-        moved[self.edges] = np.copysign(np.maximum(np.abs(near), _OFF_EDGE * self._size[self._edges]), near)
+        moved, edges = u.copy(), self.position(self._edges)
+        moved[edges] = np.copysign(np.maximum(np.abs(u[edges]), _OFF_EDGE * self._size[self._edges]), u[edges])
         return moved
+
+    def position(self, places: np.ndarray | range | list[int]) -> np.ndarray:
+        """Where these entries of θ are in u."""
+        return np.searchsorted(self.free, places)

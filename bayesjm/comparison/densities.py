@@ -1,0 +1,96 @@
+"""Each subject's log-likelihood with b_i integrated out, and the log prior, at draws of θ."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesjm.inference.conditional import rule_for
+from bayesjm.inference.parallel import progress, run
+from bayesjm.inference.priors import KINDS
+from bayesjm.inference.problem import Problem
+from bayesjm.kernels.integral import Rule
+
+_TRIAL_DRAWS, _TRIAL_SUBJECTS = 6, 500
+_WORK, _NUMBERS = 5e9, 2**25  # evaluations of a row at a point, and log-likelihoods held, before draws are thinned
+_TASK = 2e7  # evaluations in one task
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    values: np.ndarray  # (chain, draw, subject)
+    step: int  # these are every so many of the posterior's draws
+    rule: Rule
+    error: float  # of quadrature, in the sum over subjects
+
+
+def pointwise(
+    problem: Problem, theta: np.ndarray, draws: int | None, cores: int | None, executor: Any, progressbar: bool
+) -> Pointwise:
+    """From (chain, draw, parameter). With no `draws`, all are used unless the job is large."""
+    rule, error = choose_rule(problem, theta.reshape(-1, theta.shape[-1]))
+    anchors = len(problem.likelihood.distribution(theta[0, 0]).anchors().mean)
+    work = len(problem.rows.y) * len(rule.log_weight) * anchors
+    if draws is None:
+        draws = int(min(max(_WORK / work, 1000), max(_NUMBERS / len(problem.cohort), 400)))
+    step = max(theta.shape[0] * theta.shape[1] // draws, 1)
+    used = theta[:, ::step]
+    flat, size = used.reshape(-1, theta.shape[-1]), int(np.clip(_TASK // work, 1, 200))
+    values, firsts = np.empty((len(flat), len(problem.cohort))), range(0, len(flat), size)
+    with progress(len(flat), "Integrating", progressbar) as bar:
+        parts = run(partial(log_marginals, problem, rule), (flat[lo : lo + size] for lo in firsts), executor, cores)
+        for lo, part in zip(firsts, parts, strict=True):
+            values[lo : lo + size] = part
+            bar.update(len(part))
+    if not np.isfinite(values).all():
+        raise RuntimeError("A subject's likelihood is not finite at some draws. See whether the fit has converged.")
+    return Pointwise(values.reshape(*used.shape[:2], -1), step, rule, error)
+
+
+def log_marginals(problem: Problem, rule: Rule, thetas: np.ndarray) -> np.ndarray:
+    """(draw, subject)."""
+    return np.array([problem.marginal(theta, rule).log_marginal for theta in thetas])
+
+
+def tolerance(subjects: int) -> float:
+    """A difference in elpd has a standard error of the order of √subjects, and quadrature may add 1% of that."""
+    return 0.01 * float(np.sqrt(subjects))
+
+
+def choose_rule(problem: Problem, thetas: np.ndarray) -> tuple[Rule, float]:
+    """The cheapest rule that agrees with the finest at a few draws, and its error in the sum over subjects."""
+    subjects, likelihood = len(problem.cohort), problem.likelihood
+    if subjects > _TRIAL_SUBJECTS:
+        problem = problem.with_cohort(problem.cohort.take(np.linspace(0, subjects - 1, _TRIAL_SUBJECTS).astype(int)))
+    trial, fine = thetas[np.linspace(0, len(thetas) - 1, _TRIAL_DRAWS).astype(int)], rule_for(likelihood, "fine")
+    best = log_marginals(problem, fine, trial)
+    for rule in (rule_for(likelihood, "rough"), rule_for(likelihood)):
+        errors = (log_marginals(problem, rule, trial) - best).mean(axis=0)
+        error = float(abs(errors.mean()) * subjects)
+        if error < tolerance(subjects) and np.abs(errors).max() < 0.03:
+            return rule, error
+    if len(fine.log_weight) <= 2000:  # the finest is affordable, and is taken to be no worse than the last
+        return fine, error
+    return rule, error
+
+
+def log_priors(problem: Problem, theta: np.ndarray) -> xr.Dataset:
+    """Up to constants, labelled as the posterior is, from (chain, draw, parameter).
+
+    Hierarchical priors are left out, since scaling their parent's prior already changes them.
+    """
+    columns: dict[str, dict[str, np.ndarray]] = {}
+    for place, (parameter, prior) in enumerate(zip(problem.likelihood.layout.parameters, problem.priors, strict=True)):
+        if parameter.parent < 0:
+            x = theta[..., place] + sum(weight * theta[..., other] for other, weight in prior.centring)
+            if prior.kind == "Beta":
+                x = (x - prior.bounds[0]) / (prior.bounds[1] - prior.bounds[0])
+            density = KINDS[prior.kind][2](*prior.arguments).logpdf(x)
+            columns.setdefault(parameter.variable, {})[parameter.label] = density
+    dataset = xr.Dataset(coords={"chain": np.arange(theta.shape[0]), "draw": np.arange(theta.shape[1])})
+    for name, terms in columns.items():
+        dims = "chain", "draw", f"{name}_term"
+        dataset[name] = xr.DataArray(np.stack(list(terms.values()), axis=-1), {dims[-1]: list(terms)}, dims)
+    return dataset

@@ -1,0 +1,138 @@
+"""The posterior without one subject: by Pareto-smoothed importance sampling, or by a refit."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats import loo as arviz_loo
+from arviz_stats.base import array_stats
+from arviz_stats.utils import ELPDData
+from scipy import special
+
+from bayesjm.comparison.densities import Pointwise, log_marginals
+from bayesjm.design.ids import which
+from bayesjm.errors import ConvergenceWarning
+from bayesjm.inference import nuts
+from bayesjm.inference.conditional import rule_for
+from bayesjm.inference.posterior import CHUNK, Posterior
+from bayesjm.likelihood.reported import quantities, summary_index
+
+_CONSTANT = 1e-9  # a log-likelihood that varies less is that of a subject with no data
+
+
+@dataclass(frozen=True)
+class Refit:
+    elpd: float
+    mean: np.ndarray  # (quantity,)
+    mcse: np.ndarray
+    usable: bool
+
+
+class LeftOut:
+    """Importance weights for every subject's absence."""
+
+    def __init__(self, posterior: Posterior, pointwise: Pointwise) -> None:
+        self.posterior, self.pointwise, self.ids = posterior, pointwise, posterior._cohort.ids
+        values = pointwise.values.reshape(-1, len(self.ids))
+        self.size = len(values)
+        self.efficiency = float(
+            np.clip(np.nan_to_num(posterior._diagnosis.table["ess_bulk"].mean()) / self.size, 0.05, 1)
+        )
+        self.good_k = float(min(1 - 1 / np.log10(self.size), 0.7))
+        self.log_weights, self.k = np.full(values.shape, -np.log(self.size)), np.zeros(len(self.ids))
+        varying = np.flatnonzero(np.ptp(values, axis=0) > _CONSTANT)
+        for part in np.array_split(varying, 1 + values.size // CHUNK):
+            if len(part):
+                weights, self.k[part] = array_stats.psislw(values[:, part].T, r_eff=self.efficiency, axis=-1)
+                self.log_weights[:, part] = weights.T
+
+    @property
+    def doubtful(self) -> np.ndarray:
+        return np.flatnonzero(~(self.k <= self.good_k))
+
+    def labelled(self, values: np.ndarray) -> xr.DataArray:
+        """From values of each draw and subject."""
+        chains, draws, _ = shape = self.pointwise.values.shape
+        coords = {"chain": np.arange(chains), "draw": np.arange(draws) * self.pointwise.step, "id": self.ids.to_numpy()}
+        return xr.DataArray(values.reshape(shape), coords, tuple(coords), name="subject")
+
+    def loo(self, refits: dict[int, Refit]) -> ELPDData:
+        tree = xr.DataTree.from_dict({"log_likelihood": self.labelled(self.pointwise.values).to_dataset()})
+        k = xr.DataArray(self.k.copy(), {"id": self.ids.to_numpy()}, "id")
+        with warnings.catch_warnings():  # ArviZ's advice is for observations; ours, below, names the subjects
+            warnings.simplefilter("ignore", UserWarning)
+            result = arviz_loo(
+                tree, pointwise=True, reff=self.efficiency, log_weights=self.labelled(self.log_weights), pareto_k=k
+            )
+        if refits:
+            before = result.elpd
+            for subject, refit in refits.items():
+                result.elpd_i[subject], result.pareto_k[subject] = refit.elpd, 0.0  # as ArviZ's reloo marks them
+            result.elpd, result.se = float(result.elpd_i.sum()), float(np.sqrt(len(k) * result.elpd_i.var(ddof=1)))
+            result.p += before - result.elpd
+        left = np.setdiff1d(self.doubtful, list(refits)).astype(int)
+        if len(left):
+            warnings.warn(
+                f"Pareto k is above {self.good_k:.2f} for {which(self.ids, left)}, so their terms are unreliable. "
+                "Pass refit=True to refit the model without each.",
+                stacklevel=3,
+            )
+        result.warning, result.quadrature_error = bool(len(left)), self.pointwise.error
+        result.refitted = self.ids[sorted(refits)].tolist()
+        return result
+
+    def influence(self, refits: dict[int, Refit]) -> pd.DataFrame:
+        posterior, known = self.posterior, quantities(self.posterior._likelihood)
+        shown = [quantity.shown for quantity in known]
+        everything = posterior._reported[..., shown]
+        mean, sd = everything.mean(axis=(0, 1)), everything.std(axis=(0, 1), ddof=1)
+        shift, mcse = self._shifts(everything[:, :: self.pointwise.step].reshape(self.size, -1))
+        reliable, refitted = self.k <= self.good_k, np.isin(np.arange(len(self.ids)), list(refits))
+        own_error = sd / np.sqrt(posterior._diagnosis.table["ess_bulk"].to_numpy()[shown])
+        for subject, refit in refits.items():
+            shift[subject], mcse[subject] = refit.mean[shown] - mean, np.hypot(refit.mcse[shown], own_error)
+            reliable[subject] = refit.usable
+
+        keys = summary_index(known)[shown].to_frame(index=False)
+        table = keys.take(np.tile(np.arange(len(keys)), len(self.ids)))
+        table.insert(0, "id", self.ids.repeat(len(keys)))
+        by_term = {"mean_without": mean + shift, "shift": shift, "mcse": mcse, "shift_in_sds": shift / sd}
+        by_subject = {"pareto_k": self.k, "refitted": refitted, "reliable": reliable}
+        table = table.assign(**{name: values.ravel() for name, values in by_term.items()})
+        table = table.assign(**{name: values.repeat(len(keys)) for name, values in by_subject.items()})
+        return table.take(np.argsort(-np.abs(shift / sd).ravel(), kind="stable")).reset_index(drop=True)
+
+    def _shifts(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(subject, quantity) changes in the mean, and their Monte Carlo errors.
+
+        Both means come from the same draws, so most of their noise cancels. A draw x adds w (x - shift) - x / size.
+        """
+        x, width = draws - draws.mean(axis=0), max(CHUNK // self.size, 1)
+        shift, variance = np.empty((2, len(self.ids), x.shape[1]))
+        for lo in range(0, len(self.ids), width):
+            weights = special.softmax(self.log_weights[:, lo : lo + width], axis=0).T
+            excess, own = weights - 1 / self.size, weights @ x
+            squares = excess**2 @ x**2 - 2 * own * ((excess * weights) @ x) + own**2 * np.sum(weights**2, 1)[:, None]
+            shift[lo : lo + width], variance[lo : lo + width] = own, np.maximum(squares, 0) / self.efficiency
+        return shift, np.sqrt(variance)
+
+
+def refit_without(posterior: Posterior, subject: int, seed: int, **options: Any) -> Refit:
+    """With the priors and the sampler's settings of the fit."""
+    problem, cohort, settings = posterior._problem, posterior._cohort, posterior._draws.settings
+    rest = problem.with_cohort(cohort.take(np.delete(np.arange(len(cohort)), subject)))
+    draws = nuts.sample(
+        rest, replace(settings, thin_effects=settings.draws), np.random.default_rng([seed, subject]), **options
+    )
+    refit = Posterior(problem.likelihood, rest, draws)
+    if not refit._diagnosis.usable:
+        message = f"The refit without id {cohort.ids[subject]} has not converged. {refit._diagnosis}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    alone = problem.with_cohort(cohort.take(np.array([subject])))
+    values = log_marginals(alone, rule_for(problem.likelihood, "fine"), refit._thetas)
+    mcse = refit._reported.std(axis=(0, 1)) / np.sqrt(refit._diagnosis.table["ess_bulk"].to_numpy())
+    elpd = special.logsumexp(values) - np.log(len(values))
+    return Refit(float(elpd), refit._reported.mean(axis=(0, 1)), mcse, refit._diagnosis.usable)

@@ -1,0 +1,87 @@
+"""Whether two models are of the same observations, so that their likelihoods can be compared."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesjm.design.cohort import Cohort
+from bayesjm.design.ids import match_ids, which
+from bayesjm.errors import DataError
+from bayesjm.inference.problem import Problem
+from bayesjm.likelihood.families import FAMILIES
+
+
+def aligned(first: Problem, second: Problem, names: tuple[str, str]) -> tuple[Cohort, np.ndarray, list[int]]:
+    """The second's cohort with its subjects and markers in the first's order, and their places in its own.
+
+    Covariates, the order of rows and the names of columns may differ. Anything else is a DataError.
+    """
+    try:
+        subjects = _subjects(first.cohort, second.cohort)
+        cohort = second.cohort.take(subjects)
+        markers = _markers(first, second, cohort)
+        _events(first, second, cohort)
+    except DataError as error:
+        raise DataError(f"{names[0]} and {names[1]} are not fits to the same data: {error}") from None
+    return replace(cohort, y=cohort.y[:, markers], trials=cohort.trials[:, markers]), subjects, markers
+
+
+def _subjects(first: Cohort, second: Cohort) -> np.ndarray:
+    advice = "Fit both to the same rows; a missing covariate may have removed some."
+    if len(first) != len(second):
+        raise DataError(f"they have {len(first):,} and {len(second):,} subjects. {advice}")
+    try:
+        return match_ids(second.ids, first.ids)
+    except DataError as error:
+        raise DataError(f"their subjects differ. {error} {advice}") from None
+
+
+def _markers(first: Problem, second: Problem, cohort: Cohort) -> list[int]:
+    ours, theirs = first.likelihood.spec.markers, second.likelihood.spec.markers
+    if len(ours) != len(theirs):
+        raise DataError(f"they model {len(ours)} and {len(theirs)} markers. Keep every marker in both.")
+    names = [marker.name for marker in theirs]
+    same_names = sorted(names) == sorted(marker.name for marker in ours)
+    places = [names.index(marker.name) if same_names else k for k, marker in enumerate(ours)]
+    for k, (marker, place) in enumerate(zip(ours, places, strict=True)):
+        other = theirs[place]
+        (subject, y, n), (other_subject, other_y, other_n) = _responses(first.cohort, k), _responses(cohort, place)
+        if not np.array_equal(subject, other_subject):
+            counts = [np.bincount(each, minlength=len(cohort)) for each in (subject, other_subject)]
+            raise DataError(
+                f"{which(cohort.ids, np.flatnonzero(counts[0] != counts[1]))} have other rows of {marker.name}. Fit "
+                "both to the same rows; a missing covariate may have removed some."
+            )
+        if not _close(y, other_y):
+            raise DataError(
+                f"the responses {marker.name} and {other.name} differ. A transform or another unit changes the "
+                "density: use the same left side in both, and vary the family instead."
+            )
+        if FAMILIES[marker.family].discrete != FAMILIES[other.family].discrete:
+            raise DataError(f"{marker.family} and {other.family} give one a probability and the other a density.")
+        if {marker.support, other.support} <= {"binary", "trials"} and not np.array_equal(n, other_n):
+            raise DataError(f"the numbers of trials of {marker.name} differ.")
+    return places
+
+
+def _responses(cohort: Cohort, marker: int) -> tuple[np.ndarray, ...]:
+    seen = ~np.isnan(cohort.y[:, marker])
+    columns = cohort.subject[seen], cohort.y[seen, marker], cohort.trials[seen, marker]
+    order = np.lexsort(columns[::-1])
+    return tuple(column[order] for column in columns)
+
+
+def _events(first: Problem, second: Problem, theirs: Cohort) -> None:
+    ours = first.cohort
+    if (first.likelihood.spec.event is None) != (second.likelihood.spec.event is None):
+        raise DataError("only one models the event. For a model with no link, use joint(..., association='none').")
+    if not (_close(ours.stop, theirs.stop) and _close(ours.entry, theirs.entry)):
+        raise DataError("their times of entry or of the event differ. Use the same records and the same unit of time.")
+    pairs = np.unique(np.column_stack([ours.cause, theirs.cause]), axis=0)  # causes may be numbered otherwise
+    one_to_one = len(pairs) == len(np.unique(ours.cause)) == len(np.unique(theirs.cause))
+    if not one_to_one or not np.array_equal(ours.cause == 0, theirs.cause == 0):
+        raise DataError("they count different records as events. Use the same status and causes.")
+
+
+def _close(a: np.ndarray, b: np.ndarray) -> bool:
+    return bool(np.all(np.abs(a - b) <= 1e-9 * np.std(a) + 1e-13 * np.abs(a)))

@@ -1,0 +1,218 @@
+"""Fits side by side: whether the choice between models changes an answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.comparison.compare import require_fits
+from bayesjm.design.labels import label
+from bayesjm.errors import DataError
+from bayesjm.inference.parallel import Seed
+from bayesjm.inference.posterior import summarise
+from bayesjm.likelihood.reported import quantities, summary_index
+from bayesjm.prediction.predict import STATISTICS
+
+if TYPE_CHECKING:
+    from bayesjm.fit import Fit
+
+_NOTABLE = 0.5  # a shift, in posterior SDs
+_COMPARABLE = ("beta", "gamma", "alpha", "sd", "corr")
+
+
+@dataclass(frozen=True, repr=False)
+class Sensitivity:
+    """The result of `sensitivity`. Print it for an overview.
+
+    Each table has the columns (fit, statistic): ``mean``, ``sd``, ``lower`` and ``upper``; and, for every fit but the
+    first, its ``difference`` from the first's mean, and that over the first's SD, the ``shift``.
+
+    Attributes
+    ----------
+    parameters
+        Fixed effects, hazard coefficients, associations, SDs and correlations, by (part, term). One that a fit lacks
+        is NaN there.
+    predictions
+        Each marker's mean, by the keys of the rows predicted.
+    risks
+        The probability of each cause between `landmark` and the times, by (id, cause, time). None without an event.
+    """
+
+    parameters: pd.DataFrame
+    predictions: pd.DataFrame
+    risks: pd.DataFrame | None
+    landmark: float | None
+
+    def summary(self) -> pd.DataFrame:
+        """For each table and fit: the median and largest absolute shift, and the largest difference and its row."""
+        rows = {}
+        for quantity in ("parameters", "predictions", "risks"):
+            table = getattr(self, quantity)
+            for name in () if table is None else table.columns.unique("fit")[1:]:
+                own = table[name].dropna(subset="difference")
+                if len(own):
+                    shift = own["shift"].abs().fillna(0)
+                    worst = int(np.argmax(shift if quantity == "parameters" else own["difference"].abs()))
+                    figures = len(own), int((shift > _NOTABLE).sum()), shift.median(), shift.max()
+                    rows[quantity, name] = *figures, own["difference"].iloc[worst], _words(own.index[[worst]])
+        columns = ["rows", "over_half_sd", "median_shift", "largest_shift", "largest_difference", "at"]
+        index = pd.MultiIndex.from_tuples(list(rows), names=["quantity", "fit"])
+        return pd.DataFrame(list(rows.values()), index, columns)
+
+    def __repr__(self) -> str:
+        shown = self.parameters.loc[:, self.parameters.columns.isin(["mean", "sd", "shift"], "statistic")]
+        tables = [table.to_string(float_format="{:.3g}".format, na_rep="") for table in (shown, self.summary())]
+        notes = [
+            f"A shift is the change of a mean from that of {self.parameters.columns[0][0]!r}, in its posterior SDs. "
+            "Monte Carlo error alone gives shifts of up to about 0.15."
+        ]
+        if self.risks is not None:
+            notes.append(
+                f"Risks are those of subjects free of events at {self.landmark:g}, from their visits till then."
+            )
+        return "\n\n".join([*tables, "\n".join(notes)])
+
+
+def sensitivity(
+    fits: "Mapping[str, Fit]",
+    new: Any = None,
+    *,
+    random_effects: str | None = None,
+    history: Any = None,
+    event_data: Any = None,
+    landmark: float | None = None,
+    times: Any = None,
+    ci_prob: float = 0.95,
+    random_seed: Seed = None,
+) -> Sensitivity:
+    """Set fits side by side, to see whether a doubtful assumption matters for the question at hand.
+
+    Parameters
+    ----------
+    fits
+        By name, with the reference first. They must model the same markers, and may differ in anything else, the
+        subjects included.
+    new, random_effects
+        The rows to predict and the target, as in `Fit.predict`. By default, each subject's mean at its last visit.
+    history, event_data
+        New subjects, whose predictions and risks are wanted in place of those of the fits' common subjects.
+    landmark, times
+        For risks, as in `Fit.predict_incidence`. By default the time is the median follow-up and the landmark half of
+        it, or after a given landmark, halfway to the last follow-up. Of the fits' own subjects, those still followed
+        at the landmark are taken.
+    ci_prob
+        The probability of the equal-tailed intervals.
+    random_seed
+        For the risks and for a history. Every fit gets the same random numbers.
+    """
+    require_fits(fits)
+    first, seed = _reference(fits), int(np.random.default_rng(random_seed).integers(2**63))
+    own, joint = history is None and event_data is None, all(fit._spec.event for fit in fits.values())
+    if not joint and (times is not None or (landmark is not None and own)):
+        raise ValueError("landmark and times are for risks, which need every fit to be of a joint model.")
+    if new is None and not (own and random_effects in (None, "subject")):
+        raise ValueError("Give new, the rows to predict.")
+    common = _common_subjects(fits) if own and (new is None or joint) else np.arange(0)
+    keys = ["marker", first._spec.group, first._spec.time] if new is None else None
+    if new is None:
+        new, random_effects = _last_visits(first, common), "subject"
+    shared: dict[str, Any] = {"history": history, "event_data": event_data, "ci_prob": ci_prob, "random_seed": seed}
+
+    risks = None
+    if joint:
+        landmark, times = _window(first, landmark, times)
+        ids = first._cohort.ids[_at_risk(first, common, landmark)] if own else None
+        tables: dict[str, Any] = {
+            name: fit.predict_incidence(landmark=landmark, times=times, ids=ids, **shared) for name, fit in fits.items()
+        }
+        risks = _side_by_side({name: table.set_index(["id", "cause", "time"]) for name, table in tables.items()})
+    shared |= {"random_effects": random_effects, "landmark": None if own else landmark}
+    predictions = _predictions({name: fit.predict(new, **shared) for name, fit in fits.items()}, keys)
+    parameters = _side_by_side({name: _parameters(fit, ci_prob) for name, fit in fits.items()})
+    parameters = parameters.take(np.argsort(pd.factorize(parameters.index.get_level_values("part"))[0], kind="stable"))
+    return Sensitivity(parameters, predictions, risks, landmark)
+
+
+def _reference(fits: "Mapping[str, Fit]") -> "Fit":
+    first, *others = fits.values()
+    names = [marker.name for marker in first._spec.markers]
+    for fit in others:
+        if (theirs := [marker.name for marker in fit._spec.markers]) != names:
+            raise DataError(f"The fits must model the same markers in the same order, not {names} and {theirs}.")
+        if first._spec.event and fit._spec.event:
+            ratio = fit._likelihood.hazard.horizon / first._likelihood.hazard.horizon
+            if not 1 / 4 < ratio < 4:
+                raise DataError(f"One fit's follow-up is {ratio:.3g} times another's. Use the same unit of time.")
+    return first
+
+
+def _common_subjects(fits: "Mapping[str, Fit]") -> np.ndarray:
+    """Their positions in the first fit."""
+    ids, *others = (fit._cohort.ids for fit in fits.values())
+    labels = ids.map(label)
+    common = np.flatnonzero(np.all([labels.isin(other.map(label)) for other in others], axis=0))
+    if not len(common):
+        raise DataError("The fits have no subject in common. Give the subjects to predict as history= and new=.")
+    return common
+
+
+def _last_visits(fit: "Fit", subjects: np.ndarray) -> pd.DataFrame:
+    cohort = fit._cohort
+    measured = np.flatnonzero(~np.isnan(cohort.y).all(axis=1) & np.isin(cohort.subject, subjects))
+    last = measured[np.append(np.diff(cohort.subject[measured]) > 0, True)]
+    return cohort.frame(last).assign(**{fit._spec.group: cohort.ids[cohort.subject[last]]})
+
+
+def _window(fit: "Fit", landmark: float | None, times: Any) -> tuple[float, Any]:
+    if landmark is None:
+        if times is not None:
+            raise ValueError("times needs a landmark, up to which the subjects are known to be free of events.")
+        median = float(f"{np.median(fit._cohort.stop):.2g}")
+        return median / 2, [median]
+    return landmark, [(landmark + fit._likelihood.hazard.horizon) / 2] if times is None else times
+
+
+def _at_risk(fit: "Fit", subjects: np.ndarray, landmark: float) -> np.ndarray:
+    cohort = fit._cohort
+    subjects = subjects[(cohort.entry[subjects] <= landmark) & (landmark < cohort.stop[subjects])]
+    if not len(subjects):
+        raise DataError(f"No subject is still followed at the landmark, {landmark:g}.")
+    return subjects
+
+
+def _parameters(fit: "Fit", ci_prob: float) -> pd.DataFrame:
+    known = quantities(fit._likelihood)
+    kept = [quantity.variable in _COMPARABLE for quantity in known]
+    table = summarise(fit._reported.reshape(-1, len(known))[:, kept], ci_prob)
+    return table.set_index(summary_index(known)[kept])
+
+
+def _predictions(tables: dict[str, pd.DataFrame], names: list[Any] | None) -> pd.DataFrame:
+    """Every fit predicts the same rows in the same order, but may read other columns: the first's keys serve."""
+    keys = next(iter(tables.values())).drop(columns=STATISTICS)
+    keys = keys if names is None else keys[[name for name in names if name in keys]]
+    table = _side_by_side({name: table.reset_index(drop=True) for name, table in tables.items()})
+    return table.set_axis(pd.MultiIndex.from_frame(keys))
+
+
+def _side_by_side(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    reference, *_ = tables.values()
+    columns = {name: table[STATISTICS] for name, table in tables.items()}
+    for name in list(tables)[1:]:
+        first = reference.reindex(tables[name].index)
+        difference = tables[name]["mean"] - first["mean"]
+        columns[name] = columns[name].assign(difference=difference, shift=difference / first["sd"].replace(0, np.nan))
+    return pd.concat(columns, axis=1, names=["fit", "statistic"], sort=False)
+
+
+def _words(row: pd.Index) -> str:
+    keys = dict(zip(row.names, row[0], strict=True))
+    if "term" in keys:
+        return f"{keys['part']}: {keys['term']}"
+    return ", ".join(
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in keys.items()
+        if name != "target"
+    )
