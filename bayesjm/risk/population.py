@@ -133,7 +133,7 @@ def _groups(cohort: Cohort, population: Cohort, by: str | None, values: Any, ref
     extra = [] if reference is None else [reference]
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = list(column.cat.categories)
-        groups = [as_label(value) for value in (levels if given is None else given) + extra]
+        groups: list[Any] = [as_label(value) for value in (levels if given is None else given) + extra]
         if unknown := [value for value in groups if value not in levels]:
             raise DataError(f"{by!r} has no level {few(unknown)}. It has {few(levels, 10)}.")
     else:
