@@ -39,9 +39,9 @@ def score(risk: np.ndarray, outcomes: Outcomes, replicates: int, rng: np.random.
     """
     size, causes = risk.shape[-1], risk.shape[1]
     rank = np.array([[np.unique(own, return_inverse=True)[1] for own in fit] for fit in risk])
-    out, everyone = np.empty((1 + replicates, *risk.shape[:2], len(METRICS))), np.arange(size)
+    out = np.empty((1 + replicates, *risk.shape[:2], len(METRICS)))
     for r in range(1 + replicates):
-        sample = rng.choice(everyone, size) if r else everyone
+        sample = np.asarray(rng.integers(size, size=size)) if r else np.arange(size)
         weight = np.bincount(sample, outcomes.take(sample).weights(), size)
         for fit, cause in np.ndindex(len(risk), causes):
             out[r, fit, cause] = _metrics(risk[fit, cause], rank[fit, cause], outcomes.cause == 1 + cause, weight)
