@@ -1,14 +1,17 @@
 """A fitted model."""
 
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesjm import describe
+from bayesjm import describe, storage
 from bayesjm.checks.methods import Checks
 from bayesjm.comparison.methods import Comparisons
+from bayesjm.design.privacy import identifying_columns
 from bayesjm.inference import groups
 from bayesjm.inference.diagnostics import Diagnosis
 from bayesjm.inference.nuts import Draws
@@ -32,9 +35,11 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         draws: Draws,
         description: describe.Description,
         added: xr.Dataset | None = None,
+        software: dict[str, str] | None = None,
     ) -> None:
         super().__init__(likelihood, problem, draws)
         self._description, self._added = description, added  # the latter: variables that a user put in the PyMC model
+        self._software = software or storage.software_versions()
 
     def __repr__(self) -> str:
         table = self.summary(units=bool(self._spec.event)).to_string(float_format="{:.4g}".format)
@@ -48,6 +53,9 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         draw, id, effect). A thinned ``b`` is in the group ``posterior_effects`` instead. ``posterior_predictive`` has
         new responses given each subject's own b_i, for at most 100 draws a chain.
         """
+        return xr.DataTree.from_dict(self._groups())
+
+    def _groups(self) -> dict[str, xr.Dataset]:
         likelihood, settings = self._likelihood, self._draws.settings
         posterior = groups.parameters(likelihood, self._reported)
         if self._added is not None:
@@ -55,15 +63,14 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         statistics = {name: (("chain", "draw"), values) for name, values in self._draws.statistics.items()}
         tree = {"posterior": posterior, "sample_stats": xr.Dataset(statistics, posterior[["chain", "draw"]].coords)}
         if self._given_problem is not None:
-            tree.setdefault("posterior" if settings.thin_effects == 1 else "posterior_effects", xr.Dataset())["b"] = (
-                self._effects
-            )
+            home = "posterior" if settings.thin_effects == 1 else "posterior_effects"
+            tree[home] = tree.get(home, xr.Dataset()).assign(b=self._effects)
             step = groups.predictive_step(self._cohort, settings.chains, settings.kept)
             theta, b = (values[:, ::step] for values in self._paired)
             draws, rng = self._effects["draw"].values[::step], np.random.default_rng(0)
             tree["posterior_predictive"] = groups.predictive(likelihood, self._cohort, theta, b, draws, rng)
             tree["observed_data"] = groups.observed(likelihood, self._cohort)
-        return xr.DataTree.from_dict(tree)
+        return tree
 
     def summary(self, *, ci_prob: float = 0.95, full: bool = False, units: bool = False) -> pd.DataFrame:
         """The population parameters on the scale of the data, indexed by (part, term).
@@ -92,3 +99,41 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
     def random_effects(self, *, summary: bool = True, ci_prob: float = 0.95) -> pd.DataFrame | xr.DataArray:
         """Each subject's posterior of b_i, keyed by id and effect; or, with ``summary=False``, its draws."""
         return tidy(self._effects, ci_prob) if summary else self._effects
+
+    def save(self, path: str | Path, *, prediction_only: bool = False) -> None:
+        """Write the fit to one netCDF file, which `bayesjm.load` and ArviZ open. A failure leaves an old file whole.
+
+        Parameters
+        ----------
+        path
+            The file, usually ending in ``.nc``.
+        prediction_only
+            Leave out every patient's rows, id and b_i. The file still gives summaries and predicts new subjects.
+        """
+        fit = self._without_subjects() if prediction_only else self
+        parts = fit._likelihood, fit._given_problem, fit._draws, fit._description, fit._added, fit._software
+        # Groups that were added to `idata`, such as a log-likelihood, are kept. The fit's own are made afresh.
+        further = {name: node.to_dataset() for name, node in fit.idata.children.items()} if "idata" in vars(fit) else {}
+        storage.write(path, storage.Contents(*parts), further | fit._groups())
+
+    def _without_subjects(self) -> "Fit":
+        if self._given_problem is not None and (columns := identifying_columns(self._spec, self._cohort)):
+            raise ValueError(
+                f"The levels of {columns[0]!r} identify subjects, and a model cannot predict without them."
+            )
+        draws = replace(self._draws, effects=self._draws.effects[:, :0, :0])
+        return Fit(self._likelihood, None, draws, self._description, software=self._software)
+
+
+def load(path: str | Path) -> Fit:
+    """Open a file that `Fit.save` wrote. No code from the file is run.
+
+    Raises
+    ------
+    DataError
+        If the file is truncated, damaged, of another kind, or from a newer release.
+    """
+    saved, groups = storage.read(path)
+    fit = Fit(saved.likelihood, saved.problem, saved.draws, saved.description, saved.added, saved.software)
+    fit.idata = xr.DataTree.from_dict(groups)
+    return fit

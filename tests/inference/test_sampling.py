@@ -1,0 +1,113 @@
+"""What `fit` promises about a run."""
+
+import os
+import signal
+import threading
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import oracle
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from scipy import stats
+
+import bayesjm as bj
+
+SHORT = {"draws": 30, "tune": 60, "chains": 2, "random_seed": 5, "progressbar": False}
+pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning")
+
+
+def test_posterior_against_numerical_integration():
+    """With few subjects the posterior is far from normal, so a wrong Jacobian or prior would show."""
+    data = oracle.glmm_study("gaussian", 5, 1, most=3)
+    model = bj.glmm("y ~ 1 + (1 | id)", data)
+    fit = model.fit(draws=2500, random_seed=1, target_accept=0.95, progressbar=False)
+    spread, same = data.y.std(ddof=0), data.id.to_numpy()[:, None] == data.id.to_numpy()
+    sigma, tau = (each.ravel() for each in np.meshgrid(*[spread * np.exp(np.linspace(-7, 4, 150))] * 2))
+    covariance = sigma[:, None, None] ** 2 * np.eye(len(data)) + tau[:, None, None] ** 2 * same + (2.5 * spread) ** 2
+    solved = np.linalg.solve(covariance, data.y - data.y.mean())
+    mass = np.exp(-(np.linalg.slogdet(covariance)[1] + solved @ (data.y - data.y.mean())) / 2)
+    mass *= sigma * tau * stats.t.pdf(sigma / spread, 3) * stats.t.pdf(tau / spread, 3)
+    mass /= mass.sum()
+
+    summary, first = fit.summary(), fit.random_effects().iloc[0]
+    level = data.y.mean() + (2.5 * spread) ** 2 * solved.sum(axis=1)
+    expected = [mass @ level, mass @ sigma, mass @ tau]
+    np.testing.assert_array_less(np.abs(summary["mean"] - expected), 4 * summary["sd"] / np.sqrt(summary.ess_tail))
+    effect = mass @ (tau**2 * solved[:, data.id == 0].sum(axis=1))
+    assert first["mean"] == pytest.approx(effect, abs=4 * first["sd"] / np.sqrt(summary.ess_tail.min()))
+
+
+def test_the_seed_alone_decides_the_draws(sleep_model):
+    fit = sleep_model.fit(**SHORT)
+    with (
+        LocalCluster(1, host="127.0.0.1", dashboard_address=None, threads_per_worker=1) as cluster,
+        Client(cluster) as client,
+    ):
+        distributed = sleep_model.fit(**SHORT, executor=client)
+    for other in (distributed, sleep_model.fit(**SHORT, cores=1)):
+        assert other.idata.equals(fit.idata)
+    assert not sleep_model.fit(**SHORT | {"random_seed": 6}).summary().equals(fit.summary())
+    assert not np.array_equal(*fit.idata["posterior"]["beta"].values)
+
+
+def test_thinned_effects_and_effects_on_disk(sleep_model, tmp_path):
+    whole = sleep_model.fit(**SHORT).random_effects(summary=False)
+    fit = sleep_model.fit(**SHORT, thin_effects=4, effects_file=tmp_path / "b.npy")
+    assert fit.idata["posterior_effects"]["b"].equals(whole.isel(draw=slice(None, None, 4)))
+    np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), whole[:, ::4])
+    with pytest.raises(FileExistsError):
+        sleep_model.fit(**SHORT, effects_file=tmp_path / "b.npy")
+    np.testing.assert_array_equal(fit.random_effects(summary=False), whole[:, ::4])
+
+
+def test_a_job_too_large_is_refused_with_a_setting_that_fits(pbc_model, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=3 * 2**20))
+    short = SHORT | {"draws": 100, "cores": 1, "chains": 4}
+    with pytest.raises(MemoryError, match=r"needs about .* thin_effects=\d+") as refusal:
+        pbc_model.fit(**short)
+    thin = int(str(refusal.value).split("thin_effects=")[1].split(",")[0])
+    assert pbc_model.fit(**short, thin_effects=thin).random_effects(summary=False).nbytes < 3 * 2**20
+
+
+def test_an_interrupted_run_raises_and_stops(sleep_model, sleep_fit, tmp_path):
+    threading.Timer(0.7, os.kill, (os.getpid(), signal.SIGINT)).start()
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sleep_model.fit(draws=200_000, thin_effects=1000, progressbar=False, effects_file=tmp_path / "b.npy")
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert not (tmp_path / "b.npy").exists()
+    time.sleep(0.5)
+    before = time.process_time()
+    time.sleep(0.4)
+    assert time.process_time() - before < 0.1
+
+
+def test_a_failed_run_says_what_to_do(toenail_model):
+    with pytest.warns(bj.ConvergenceWarning, match="ESS of .* Try fit\\(draws=") as caught:
+        fit = toenail_model.fit(**SHORT | {"target_accept": 0.02})
+    diagnosis = fit.diagnose()
+    assert not diagnosis and not diagnosis.usable
+    assert diagnosis.divergences == fit.idata["sample_stats"]["diverging"].sum() > 0
+    assert "target_accept=" in str(caught[0].message) and "R-hat is" in repr(fit)
+
+
+def test_too_few_hazard_nodes_are_noticed():
+    tables = oracle.joint_study(60, 0, association=2, sd=(0.5, 1))
+    model = bj.joint("y ~ t + (1 + t | id)", "Surv(stop, status) ~ x", *tables, time="t", hazard_nodes=2, knots=1)
+    assert any("hazard_nodes" in problem for problem in model.fit(**SHORT).diagnose().problems)
+
+
+def test_progress_is_shown(sleep_model, capsys):
+    sleep_model.fit(**SHORT | {"progressbar": True})
+    assert "Sampling" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("setting", [{"draws": 0}, {"chains": 1.5}, {"target_accept": 1}, {"thin_effects": -1}])
+def test_bad_settings(sleep_model, setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        sleep_model.fit(**setting)
