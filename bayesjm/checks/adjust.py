@@ -8,7 +8,7 @@ import numpy as np
 
 _REPLICATES_A_TERM = 3
 _FEWEST_FOR_CURVES = 60  # data sets, below which there are no quadratic terms and no model of the spread
-_EXPLAINED = 0.998  # the share of a statistic's variance above which the fit determines it
+FLOOR = 0.002  # if the score leaves less than this share of a statistic's variance, it determines the statistic
 
 
 class Adjustment:
@@ -27,7 +27,7 @@ class Adjustment:
         """Whether the observed score is among the most distant, where it should be near the centre."""
         return bool(np.mean(self.length >= self.length[0]) < 0.05)
 
-    def move(self, values: np.ndarray, leads: np.ndarray) -> np.ndarray:
+    def move(self, values: np.ndarray, leads: np.ndarray, floor: float | np.ndarray = FLOOR) -> np.ndarray:
         """(data set, column). The first row stays as it is, and so do all in a column that the score determines.
 
         `leads` are the few directions that get quadratic terms, as far as they are part of the score.
@@ -39,7 +39,7 @@ class Adjustment:
             terms += [leads[:, first] * leads[:, second], self.length]
         basis, centred = _whiten(np.column_stack(terms)) / np.sqrt(count), values - values.mean(axis=0)
         residual = centred - basis @ (basis.T @ centred)
-        free = np.sum(residual**2, axis=0) > (1 - _EXPLAINED) * np.sum(centred**2, axis=0)
+        free = np.sum(residual**2, axis=0) > floor * np.sum(centred**2, axis=0)
         spread = np.sqrt(np.maximum(1 - 1 / count - np.sum(basis**2, axis=1, keepdims=True), 1e-3))  # for leverage
         return values[0] + free * (residual * (spread[0] / spread) - residual[0])
 

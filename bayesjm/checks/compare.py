@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special, stats
 
 from bayesjm.checks import ranks
-from bayesjm.checks.adjust import Adjustment
+from bayesjm.checks.adjust import FLOOR, Adjustment
 from bayesjm.checks.replicates import Key, Measured
 
 _RESAMPLES = 24
@@ -23,7 +23,13 @@ class Rule:
     alternative: str = "two-sided"
     scale: str = "own"  # on which it is regressed: its own, its square "root", or the normal scores of its "ranks"
     curve: bool = False  # it has several points, and its statistic is their mean squared standardised departure
-    tested: bool = True  # or else only drawn
+    density: bool = False  # the curve is one, and weights its own points
+    share: float = 1.0  # of the overall test. With none, it is only drawn
+    floor: float = FLOOR
+
+    @property
+    def tested(self) -> bool:
+        return self.share > 0
 
 
 CURVE = Rule("greater", curve=True)
@@ -46,7 +52,8 @@ class Comparison:
     @cached_property
     def statistic(self) -> np.ndarray:
         """(data set,): what is ranked."""
-        return np.mean(self.z**2, axis=1) if self.rule.curve else self.working[:, 0]
+        weights = self.values.mean(axis=0) if self.rule.density else None
+        return np.average(self.z**2, axis=1, weights=weights) if self.rule.curve else self.working[:, 0]
 
     @cached_property
     def p_value(self) -> float:
@@ -82,9 +89,10 @@ def compare(measured: Measured, rules: Mapping[str, Rule], adjustment: Adjustmen
     moved = dict(working)
     for label, leads in measured.leads.items():
         if adjustment and (keys := [key for key in values if key[1] == label]):
-            together = adjustment.move(np.hstack([working[key] for key in keys]), leads)
-            edges = np.cumsum([working[key].shape[1] for key in keys])[:-1]
-            moved.update(zip(keys, np.hsplit(together, edges), strict=True))
+            widths = [working[key].shape[1] for key in keys]
+            floor = np.repeat([chosen[key].floor for key in keys], widths)
+            together = adjustment.move(np.hstack([working[key] for key in keys]), leads, floor)
+            moved.update(zip(keys, np.hsplit(together, np.cumsum(widths)[:-1]), strict=True))
     return {key: _comparison(chosen[key], values[key], working[key], moved[key]) for key in values}
 
 
@@ -109,7 +117,7 @@ def _comparison(rule: Rule, values: np.ndarray, working: np.ndarray, moved: np.n
 
 
 def overall_p_value(comparisons: Mapping[Key, Comparison]) -> float:
-    depths = [ranks.depths(each.statistic, each.rule.alternative) for each in comparisons.values()]
+    depths = [ranks.depths(each.statistic, each.rule.alternative) / each.rule.share for each in comparisons.values()]
     return float(ranks.overall(np.column_stack(depths))[0])
 
 

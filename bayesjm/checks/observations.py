@@ -32,21 +32,21 @@ _RULES = {
     "survival": CURVE,
 }
 _SURVIVAL_POINTS = 20
-_ADVICE = {  # for a low value and for a high one
-    "overdispersion": (
-        "varies less about each subject's own mean than its family allows",
-        "varies more about each subject's own mean than its family allows: try a further random effect or, for "
-        'counts, family="negativebinomial"',
-    ),
-    "zeros": ("has fewer zeros than expected", "has more zeros than expected: for counts, try a zero-inflated family"),
-    "residual_kurtosis": (
-        "has residuals with lighter tails than expected",
-        'has residuals with heavier tails than expected: look for wrong entries, or try family="t"',
-    ),
-    "mean_over_time": ("has a mean that departs from the fitted course: try a spline, such as ns(time, 3)",) * 2,
-    "variance_over_time": ("has a variance that departs from the fitted course: try a further random slope",) * 2,
-    "residual_over_time": ("departs from subjects' own fitted curves: try a spline, such as ns(time, 3)",) * 2,
-    "survival": ("departs from its Kaplan-Meier curve: try a spline baseline, more knots or another association",) * 2,
+_ADVICE = {
+    "overdispersion": "varies more about each subject's own mean than its family allows: try a further random effect "
+    'or, for counts, family="negativebinomial"',
+    "zeros": "has more zeros than expected: for counts, try a zero-inflated family",
+    "residual_kurtosis": 'has residuals with heavier tails than expected: look for wrong entries, or try family="t"',
+    "mean_over_time": "has a mean that departs from the fitted course: try a spline of time",
+    "variance_over_time": "has a variance that departs from the fitted course: try another form of random slope",
+    "residual_over_time": "departs from the subjects' own fitted curves at some times: try a spline of time",
+    "survival": "has a Kaplan-Meier curve that the model does not reproduce: the baseline, the association or the "
+    "course of a marker may be wrong",
+}
+_IF_LOW = {
+    "overdispersion": "varies less about each subject's own mean than its family implies",
+    "zeros": "has fewer zeros than expected",
+    "residual_kurtosis": "has residuals with lighter tails than expected",
 }
 
 
@@ -133,7 +133,7 @@ class ObservationCheck(Check):
     def reading(self) -> list[str]:
         """Paragraphs on what the check does and does not show. They name no subject."""
         found = [
-            f"{label} {_ADVICE[name][test.high]} ({name}, p = {test.p_value:.3f})."
+            f"The outcome {label} {(_ADVICE if test.high else _IF_LOW)[name]} ({name}, p = {test.p_value:.3f})."
             for (name, label), test in self._tests.items()
             if test.flagged
         ]

@@ -1,6 +1,7 @@
 """The check of the distribution of the random effects."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from bayesjm.checks.refit import refit
 from bayesjm.checks.replicates import Measured, Workers, replicate
 from bayesjm.checks.statistics import (
     GROUP_MEANS,
+    NAMES,
     QUANTILES,
     Effect,
     Request,
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 METHODS = "score", "refit"
+_OWN_FLOOR = 0.02  # a user may ask for the SD, which the fit determines but a quadratic follows only this closely
 _LEAST_DENSITY = 0.004  # in population SDs. A normal's is 0.018 at the ends of the grid
 
 
@@ -77,8 +80,10 @@ def _rules(names: list[str], alternative: str | Mapping[str, str]) -> dict[str, 
         if side not in ranks.ALTERNATIVES:
             raise ValueError(f"alternative must be 'two-sided', 'greater' or 'less', not {side!r}.")
     rules = {name: Rule(given.get(name, "two-sided"), "ranks" if name == "tail_count" else "own") for name in sided}
-    drawn = dict.fromkeys((QUANTILES, GROUP_MEANS), Rule(tested=False))
-    return rules | drawn | {"gradient": Rule("greater", "root", curve=True)}
+    rules |= {name: replace(rule, floor=_OWN_FLOOR) for name, rule in rules.items() if name not in NAMES}
+    drawn = dict.fromkeys((QUANTILES, GROUP_MEANS), Rule(share=0))
+    # The gradient answers to any departure, so it counts as much as the three classical statistics together.
+    return rules | drawn | {"gradient": Rule("greater", "root", curve=True, density=True, share=3)}
 
 
 class RandomEffectsCheck(Check):
@@ -199,5 +204,5 @@ class RandomEffectsCheck(Check):
         if name != "gradient":
             return sign * effect.parts(name, self._measure.chosen[name])
         density = effect.estimates.density[0, :, effect.index][:, self._points[label]]
-        slope = test.z[0] / np.maximum(test.values.std(axis=0), 1e-300)
+        slope = test.z[0] * test.values.mean(axis=0) / np.maximum(test.values.std(axis=0), 1e-300)
         return (density - test.values[1:].mean(axis=0)) @ slope / density.size

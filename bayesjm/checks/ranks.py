@@ -12,7 +12,8 @@ def p_values(values: np.ndarray, alternative: str = "two-sided") -> np.ndarray:
 
     A tie counts as at least as extreme.
     """
-    return _sided(*(stats.rankdata(sign * values, "max", axis=0) for sign in (-1, 1)), alternative).clip(max=1)
+    upper, lower = (stats.rankdata(sign * values, "max", axis=0) for sign in (-1, 1))
+    return np.minimum(_sided(upper, lower, alternative), 1)
 
 
 def monte_carlo_error(p_value: float, replicates: int, alternative: str) -> float:

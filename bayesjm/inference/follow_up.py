@@ -33,7 +33,10 @@ class FollowUp:
     def visits(self, observed: Cohort, stop: np.ndarray, cause: np.ndarray, rng: np.random.Generator) -> Cohort:
         """The observed visits up to `stop`, and new ones for the subjects who outlive their observed records."""
         time = observed.visits[self.time_column].to_numpy()
-        kept = np.flatnonzero(time <= stop[observed.subject])
+        missed = time > stop[observed.subject]
+        # One who fails before any visit still needs values for the covariates that change: the first visit's.
+        needed = (np.diff(observed.subject, prepend=-1) > 0) & (len(observed.visits.columns) > 1)
+        kept, kept_time = np.flatnonzero(~missed | needed), np.minimum(time, stop[observed.subject])
         subject, new_time = self._further_visits(observed, time, stop, rng)
 
         # A new visit holds the last one's covariates. It measures the markers that a random follow-up visit did.
@@ -42,8 +45,9 @@ class FollowUp:
         visit = np.append(kept, last)
         order = np.argsort(visit, kind="stable")
         result = observed.keep_visits(visit[order])
-        visits = result.visits.assign(**{self.time_column: np.append(time[kept], new_time)[order]})
+        visits = result.visits.assign(**{self.time_column: np.append(kept_time[kept], new_time)[order]})
         y, trials = observed.y[pattern[order]], observed.trials[pattern[order]]
+        y[missed[pattern[order]]] = np.nan
         return replace(result, visits=visits, y=y, trials=trials, stop=stop, cause=cause)
 
     def _further_visits(
