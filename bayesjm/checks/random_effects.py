@@ -115,8 +115,9 @@ class RandomEffectsCheck(Check):
         """Paragraphs on what the check does and does not show. They name no subject."""
         spec, options = self._problem.likelihood.spec, self._measure
         grids = {label: GRID[points] for label, points in self._points.items()}
+        model = f"the fitted model, with its {reading.SHAPES[spec.distribution]}"
         return [
-            reading.verdict(self, self._tests, f"the fitted model, with its {reading.SHAPES[spec.distribution]}"),
+            reading.verdict(self, self._tests, model, refitted=self.method == "refit"),
             *reading.findings(self._tests, grids, options.tail_multiple, self.p_value),
             *reading.meaning(self._tests, spec, self.p_value),
             *reading.sight(spec.effects, self._effects[0].estimates),
@@ -203,6 +204,7 @@ class RandomEffectsCheck(Check):
         effect = self._effects[self._labels.index(label)]
         if name != "gradient":
             return sign * effect.parts(name, self._measure.chosen[name])
-        density = effect.estimates.density[0, :, effect.index][:, self._points[label]]
-        slope = test.z[0] * test.values.mean(axis=0) / np.maximum(test.values.std(axis=0), 1e-300)
-        return (density - test.values[1:].mean(axis=0)) @ slope / density.size
+        # Each point at which mass is missing shares its part of the statistic among the subjects who may lie there.
+        density, weight = effect.estimates.density[0, :, effect.index][:, self._points[label]], test.values.mean(axis=0)
+        missing = np.maximum(test.z[0], 0) ** 2 * weight / weight.sum()
+        return density @ (missing / np.maximum(density.sum(axis=0), 1e-300))

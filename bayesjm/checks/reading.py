@@ -34,10 +34,10 @@ _DIRECTIONS = {  # for a low value and for a high one
 _FEW_SUBJECTS, _FEW_EFFECTIVE = 50, 30
 
 
-def verdict(check: Check, tests: Tests, model: str) -> str:
+def verdict(check: Check, tests: Tests, model: str, refitted: bool = False) -> str:
     figures = (
         f"Overall p = {check.p_value:.3f} (Monte Carlo error {check.p_value_mcse:.3f}), from "
-        f"{check.replicates} replicates and allowing for {count(len(tests), 'statistic')}"
+        f"{check.replicates} {'refitted ' * refitted}replicates and allowing for {count(len(tests), 'statistic')}"
     )
     if check.p_value <= LEVEL:
         text = f"{figures}: these data are unusual under {model}."

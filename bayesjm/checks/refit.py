@@ -20,6 +20,8 @@ def refit(
     problem: Problem, measure: Measure, start: np.ndarray, replicates: int, rng: np.random.Generator, workers: Workers
 ) -> tuple[np.ndarray, Measured]:
     """The estimate of θ, and every data set measured at its own. Replicates whose fit fails are left out."""
+    if any(marker.clusters for marker in problem.likelihood.spec.markers):
+        raise ValueError("method='refit' cannot be used with a second grouping factor. Use the default method.")
     space = Space(problem)
     best = maximise(problem, rule_for(problem.likelihood, "rough"), start, space=space)
     if not best.converged:

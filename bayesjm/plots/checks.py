@@ -70,7 +70,8 @@ def _keys(check: RandomEffectsCheck, effect: str) -> list[tuple[str, str]]:
 
 def _figure(check: Check, rows: list[list]) -> Figure:
     columns = max(map(len, rows))
-    figure, axes = grid(len(rows), max(columns, 1), _SIZE if columns > 1 else (5.0, 3.8))
+    width, height = _SIZE if columns > 1 else (5.0, 3.4)
+    figure, axes = grid(len(rows), columns, (width, height + 0.6 / len(rows)))  # with room for the title and legend
     for panels, row in zip(rows, axes, strict=True):
         for panel, ax in zip(panels, row, strict=False):
             panel(ax)
@@ -125,10 +126,13 @@ def _residuals(check: RandomEffectsCheck, effect: str, ax: Axes) -> None:
 
 def _p_values(check: RandomEffectsCheck, effect: str, ax: Axes) -> None:
     p_values, least = check.p_values.loc[_keys(check, effect)], 0.6 / (check.replicates + 1)
-    names = [name if label == effect else f"with{label[len(effect) + 1 :]}" for name, label in p_values.index]
+    names = [
+        name.replace("_by", "\nby").replace("_", " ") + label.removeprefix(effect).replace(",", "\nwith", 1)
+        for name, label in p_values.index
+    ]
     ax.axvspan(LEVEL, 1.2, color=MODEL, alpha=_SHADE, linewidth=0)
     ax.plot(p_values.to_numpy(), range(len(names)), "o", color=OBSERVED, markersize=5)
-    ax.set_yticks(range(len(names)), [name.replace("_by", "\nby").replace("_", " ") for name in names])
+    ax.set_yticks(range(len(names)), names)
     ax.set(xscale="log", xlim=(least, 1.2), ylim=(len(names) - 0.5, -0.6), xlabel="p-value, taken alone")
     ticks = [tick for tick in (0.001, 0.01, 0.05, 0.2, 1) if tick > least]
     ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])

@@ -83,7 +83,7 @@ def test_every_statistic_and_ones_own(sleep_fit):
     assert table.loc[("tail_count", "days"), "observed"] == np.sum(b["days"].abs() > sd)
     assert table.loc[("constant", "days"), "p_value"] == 1 and "constant of days" in check.reading[-1]
     assert table.loc[("sd", "days"), "p_value"] == 1  # any fit matches it
-    assert {"top", "correlation", "gradient"} <= set(check.subjects(flagged_only=False)["statistic"])
+    assert {"residual_by_group", "correlation", "gradient"} <= set(check.subjects(flagged_only=False)["statistic"])
     assert len(check.plot("histograms").axes) == len(table)
 
 
