@@ -90,6 +90,8 @@ def subjects(timeline: Timeline, curves: list[tuple[int, dict[str, pd.DataFrame]
     for ax in axes.ravel()[len(curves) - columns : len(curves)]:
         ax.tick_params(labelbottom=True)
         time_axis(ax, timeline)
+    if timeline.marker.link == "log":  # a band that grows exponentially past the last visit must not set the scale
+        axes[0, 0].set_ylim(top=min(axes[0, 0].get_ylim()[1], 1.5 * timeline.y.max()))
     _response_axis(axes[:, 0], timeline, compress=True)
     legend_below(figure, axes)
     return figure

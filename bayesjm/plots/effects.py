@@ -132,7 +132,7 @@ def _cross(ax: Axes) -> None:
 
 def _name(ax: Axes, ids: pd.Index, points: np.ndarray, score: np.ndarray, show_ids: bool) -> None:
     """Label the points of highest score, but for those that would overprint an earlier label."""
-    room, named = np.ptp(points, axis=0) * [0.07, 0.04], np.empty((0, 2))
+    room, named = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [0.07, 0.04], np.empty((0, 2))
     for i in np.argsort(-score)[: _NAMED if show_ids else 0]:
         if not (np.abs(named - points[i]) < room).all(axis=1).any():
             ax.annotate(str(ids[i]), points[i], xytext=(4, 4), textcoords="offset points", fontsize="small")

@@ -1,5 +1,6 @@
 """Draws of (θ, b_i) for subjects whom a fit never saw, given their records."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,7 @@ from bayesjm.likelihood.likelihood import Likelihood
 
 DRAWS = 1000  # the default, over all chains
 _BATCH = 25  # draws in a task
-_PROPOSALS = 64
+_PROPOSALS, _SPLITS = 256, 4  # of b + u in a new centre, and of each one's division between b and u
 
 
 def spaced(available: int, chains: int, draws: int) -> np.ndarray:
@@ -82,28 +83,39 @@ def _new_centres(likelihood: Likelihood, cohort: Cohort) -> tuple[np.ndarray, np
 
 
 def _draw(likelihood: Likelihood, rows: Rows, links: np.ndarray, task: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    draw = partial(_draw_with_centres, links=links) if len(links) else draw_effects
+    # Adding a centre's intercept blurs a skewed or mixed distribution towards the normal, but leaves a t its tails.
+    spec = likelihood.spec
+    guide = likelihood if spec.distribution == "t" else Likelihood(replace(spec, distribution="normal", components=1))
+    draw = partial(_draw_with_centres, links=links, guide=guide) if len(links) else draw_effects
     return np.array([draw(likelihood, rows, t, np.random.default_rng(seed)) for t, seed in zip(*task, strict=True)])
 
 
 def _draw_with_centres(
-    likelihood: Likelihood, rows: Rows, theta: np.ndarray, rng: np.random.Generator, links: np.ndarray
+    likelihood: Likelihood,
+    rows: Rows,
+    theta: np.ndarray,
+    rng: np.random.Generator,
+    links: np.ndarray,
+    guide: Likelihood,
 ) -> np.ndarray:
-    """b + u, where u is normal: sample as if b had the covariance of the sum, and reweight if b is not normal."""
+    """b + u, where u is normal: sample under `guide` with the covariance of the sum, and reweight unless b is normal."""
     own = likelihood.distribution(theta)
     spread = np.eye(own.size)[:, links[:, 1]] * theta[links[:, 0]]  # u = spread · v, with v standard normal
     covariance = own.covariance + spread @ spread.T
-    wide = _with_covariance(likelihood, theta, covariance)
-    fitted = conditional(likelihood, rows, wide, rule_for(likelihood, "rough"))
+    wide = _with_covariance(guide, theta[: len(guide.layout)], covariance)
+    if likelihood.spec.distribution == "normal":
+        return draw_effects(likelihood, rows, wide, rng)
+    fitted = conditional(guide, rows, wide, rule_for(guide, "rough"))
     total, weight = weighted_sample(rows, wide, fitted, rng, _PROPOSALS)
 
-    # The sum's true density, estimated from one v drawn as it would be given the sum if b were normal.
-    gain, noise = linalg.solve(covariance, spread, assume_a="pos"), rng.standard_normal((_PROPOSALS, len(links)))
-    v = total @ gain + noise @ np.linalg.cholesky(np.eye(len(links)) - spread.T @ gain).T
-    log_density = own.log_density(total - v @ spread.T) + (np.sum(noise**2, axis=1) - np.sum(v**2, axis=2)) / 2
+    # The sum's true density, by importance sampling of v around where it would be if b were normal.
+    gain = linalg.solve(covariance, spread, assume_a="pos")
+    noise = rng.standard_normal((_SPLITS, 1, _PROPOSALS, len(links)))
+    v = total @ gain + 2 * noise @ np.linalg.cholesky(np.eye(len(links)) - spread.T @ gain).T
+    terms = own.log_density(total - v @ spread.T) + (np.sum(noise**2, axis=-1) - np.sum(v**2, axis=-1)) / 2
     with np.errstate(divide="ignore"):
-        score = np.log(weight) + log_density - fitted.distribution.log_density(total) + rng.gumbel(size=_PROPOSALS)
-    return total[np.arange(len(total)), np.argmax(score, axis=1)]
+        score = np.log(weight) + np.logaddexp.reduce(terms) - fitted.distribution.log_density(total)
+    return total[np.arange(len(total)), np.argmax(score + rng.gumbel(size=_PROPOSALS), axis=1)]
 
 
 def _with_covariance(likelihood: Likelihood, theta: np.ndarray, covariance: np.ndarray) -> np.ndarray:

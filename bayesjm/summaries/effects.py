@@ -6,8 +6,10 @@ import xarray as xr
 from scipy import special
 
 from bayesjm.describe import units
+from bayesjm.design.encoding import Design
 from bayesjm.design.formula import parse_marker
 from bayesjm.design.spec import Marker
+from bayesjm.design.syntax import BASES
 from bayesjm.inference.posterior import Posterior, summarise
 from bayesjm.prediction.population import Population
 
@@ -29,17 +31,24 @@ def ratios(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
     named: dict[int, str] = {}
     for marker, places in zip(layout.spec.markers, layout.markers, strict=True):
         if name := _ratio_name(marker):
-            named |= {place: name for place, parts in zip(places.beta, marker.fixed.products, strict=True) if parts}
-    for cause in layout.causes:
-        named |= dict.fromkeys(
-            [*cause.gamma, *(place for alpha in cause.alpha for place in alpha.flat)], "hazard ratio"
-        )
+            named |= dict.fromkeys(_readable(marker.fixed, places.beta), name)
+    if event := layout.spec.event:
+        for cause in layout.causes:
+            associations = (place for alpha in cause.alpha for place in alpha.flat)
+            named |= dict.fromkeys([*_readable(event.covariates, cause.gamma), *associations], "hazard ratio")
     rows = [(*layout.parameters[place].key, name, "conditional") for place, name in named.items()]
     keys = pd.DataFrame(rows, columns=["part", "term", "measure", "target"])
     if layout.causes:
         per = units(layout)
         keys["per"] = [per.get(layout.parameters[place].key, "") for place in named]
     return keys, np.exp(posterior._draws.theta[..., list(named)])
+
+
+def _readable(design: Design, places: range) -> list[int]:
+    """Neither an intercept nor one column of a basis compares anything."""
+    bases = {i for i, factor in enumerate(design.factors) if factor.expression.op in BASES}
+    columns = zip(places, design.products, strict=True)
+    return [place for place, parts in columns if parts and not bases.intersection(i for i, _ in parts)]
 
 
 def _ratio_name(marker: Marker) -> str | None:

@@ -35,7 +35,8 @@ class Summaries(Predictions):
         """Rate, odds and hazard ratios: exp of each coefficient that has such a reading.
 
         They are conditional: they compare subjects with the same b_i and, in the hazard, the same markers. For a
-        population-averaged one, see `contrast`. That of an interaction is a ratio of ratios.
+        population-averaged one, see `contrast`. That of an interaction is a ratio of ratios. The columns of a spline
+        or polynomial basis are left out; `contrast` compares any two values of their variable.
 
         Returns
         -------

@@ -27,8 +27,11 @@ def spread(count: int, most: int) -> np.ndarray:
 def binned(x: np.ndarray, y: np.ndarray) -> pd.DataFrame:
     """The mean of y and its standard error at each x or, if there are many, in bins of about equal counts."""
     values, position, counts = np.unique(x, return_inverse=True, return_counts=True)
-    if len(values) > _BINS:  # ties stay together, in the bin of their middle rank
-        position = ((np.cumsum(counts) - counts / 2) / len(x) * min(_BINS, len(x) // 40 + 2)).astype(int)[position]
+    if len(values) > _BINS:  # ties stay together, and each bin is filled before the next is begun
+        total, size, ends = np.cumsum(counts), len(x) / min(_BINS, len(x) // 40 + 2), [0]
+        while len(x) - ends[-1] >= 1.5 * size:
+            ends.append(total[np.searchsorted(total, ends[-1] + size)])
+        position = np.searchsorted([end for end in ends if len(x) - end > size / 4], total)[position]
     groups = pd.DataFrame({"x": x, "y": y}).groupby(position)
     return groups.mean().assign(se=groups["y"].sem())
 
@@ -74,7 +77,8 @@ class Timeline:
         """The column that groups subjects, and each one's group. A number with many values is cut into thirds."""
         subjects, event = self.cohort.subjects, self.fit._spec.event
         if by is None:
-            names = (*self.marker.fixed.variables, *(event.covariates.variables if event else ()))
+            parts = self.marker.fixed, *((event.covariates, event.strata) if event else ())
+            names = [name for part in parts if part for name in part.variables]
             by = next((name for name in names if name in subjects and 1 < subjects[name].nunique() <= _GROUPS), None)
         if by is None:
             return None, pd.Categorical(np.full(len(subjects), ""))
