@@ -98,7 +98,7 @@ def _draw_with_centres(
     links: np.ndarray,
     guide: Likelihood,
 ) -> np.ndarray:
-    """b + u, where u is normal: sample under `guide` with the covariance of the sum, and reweight unless b is normal."""
+    """b + u, where u is normal: sample under `guide` with the sum's covariance, and reweight unless b is normal."""
     own = likelihood.distribution(theta)
     spread = np.eye(own.size)[:, links[:, 1]] * theta[links[:, 0]]  # u = spread · v, with v standard normal
     covariance = own.covariance + spread @ spread.T
