@@ -165,7 +165,7 @@ class Model:
         """
         likelihood, cohort, rng = self._likelihood, self._cohort, np.random.default_rng(random_seed)
         thetas, simulator = (
-            draw_priors(likelihood.layout, self._problem.priors, rng, draws),
+            draw_priors(likelihood, self._problem.priors, rng, draws),
             Simulator(likelihood, cohort),
         )
         b = simulator.effects(thetas, rng).reshape(1, draws, len(cohort), -1)

@@ -118,12 +118,18 @@ def _require(condition: Any, what: str) -> None:
 
 def _write_prior(prior: Prior) -> dict[str, Any]:
     bounds = [bound if np.isfinite(bound) else None for bound in prior.bounds]  # JSON has no infinity
-    return {"kind": prior.kind, "arguments": prior.arguments, "bounds": bounds, "centring": prior.centring}
+    return {
+        "kind": prior.kind,
+        "arguments": prior.arguments,
+        "bounds": bounds,
+        "centring": prior.centring,
+        "mix": prior.mix,
+    }
 
 
 def _read_prior(saved: dict[str, Any]) -> Prior:
     _require(len(saved["arguments"]) == len(KINDS[saved["kind"]][1]), "a prior's arguments")
     lower, upper = saved["bounds"]
     bounds = -np.inf if lower is None else float(lower), np.inf if upper is None else float(upper)
-    centring = tuple((int(place), float(weight)) for place, weight in saved["centring"])
-    return Prior(saved["kind"], tuple(map(float, saved["arguments"])), bounds, centring)
+    centring, mix = (tuple((int(k), float(weight)) for k, weight in saved[name]) for name in ("centring", "mix"))
+    return Prior(saved["kind"], tuple(map(float, saved["arguments"])), bounds, centring, mix)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import special
 
 from bayesjm.inference.conditional import rule_for
 from bayesjm.inference.parallel import progress, run
-from bayesjm.inference.priors import KINDS
+from bayesjm.inference.priors import KINDS, mixed_sd
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
 
@@ -87,7 +88,10 @@ def log_priors(problem: Problem, theta: np.ndarray) -> xr.Dataset:
             x = theta[..., place] + sum(weight * theta[..., other] for other, weight in prior.centring)
             if prior.kind == "Beta":
                 x = (x - prior.bounds[0]) / (prior.bounds[1] - prior.bounds[0])
-            density = KINDS[prior.kind][2](*prior.arguments).logpdf(x)
+            own, power = x, 0.0
+            if prior.mix:
+                x, power = mixed_sd(problem.likelihood.layout, problem.priors, place, np.moveaxis(theta, -1, 0))
+            density = KINDS[prior.kind][2](*prior.arguments).logpdf(x) + special.xlogy(power, own / x)
             columns.setdefault(parameter.variable, {})[parameter.label] = density
     dataset = xr.Dataset(coords={"chain": np.arange(theta.shape[0]), "draw": np.arange(theta.shape[1])})
     for name, terms in columns.items():

@@ -4,9 +4,12 @@ A coefficient's scale is the outcome's spread over the spread of its column *giv
 covariates, their interactions and their powers then get priors as weak as centred ones would.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesjm.design.cohort import Cohort
+from bayesjm.design.encoding import Design
 from bayesjm.design.spec import Event
 from bayesjm.inference.priors import Prior, correlation_block, lkj
 from bayesjm.kernels.rows import NO_LEVELS, Rows
@@ -14,8 +17,10 @@ from bayesjm.likelihood.associations import FEATURES
 from bayesjm.likelihood.families import LINKS
 from bayesjm.likelihood.layout import POSITIVE, CausePlaces
 from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.likelihood.reported import set_covariance
 
 WIDTH = 2.5  # a coefficient's prior SD, in spreads of the outcome for one spread of its column
+ETA = 2.0  # of the LKJ prior: nearly flat, but zero where G is singular
 _DEGREES_OF_FREEDOM = Prior("Gamma", (2.0, 0.1), (2.0, np.inf)), 8.0
 _AUXILIARY = {  # priors and starting values of parameters that have no unit
     "size": (Prior("LogNormal", (1.5, 2.0), POSITIVE), 3.0),
@@ -57,12 +62,14 @@ class _Defaults:
         self.likelihood, self.layout, self.cohort, self.rows = likelihood, likelihood.layout, cohort, rows
         self.priors: dict[int, Prior] = {}
         self.start = np.zeros(len(self.layout))
+        self.covariance = np.zeros((len(self.layout.sd),) * 2)  # G at the start
         self.spreads = [self._marker(k) for k in range(len(self.layout.markers))]
         if event := likelihood.spec.event:
             for c, places in enumerate(self.layout.causes):
                 self._cause(event, len(self.layout.markers) + c, places)
+        set_covariance(self.layout, self.start, np.linalg.cholesky(self.covariance))
         for place in self.layout.partial[self.layout.partial >= 0]:
-            self.priors |= lkj(correlation_block(self.layout, place), 1.0)
+            self.priors |= lkj(correlation_block(self.layout, place), ETA)
         self._shape()
 
     def _set(self, place: int, prior: Prior, start: float = 0.0) -> None:
@@ -95,7 +102,7 @@ class _Defaults:
 
         first = places.effects.start
         for design in marker.random:
-            self._effects(first, spread**2 * _inverse_moments(design.matrix(frame)))
+            self._effects(first, design, design.matrix(frame), spread)
             first += len(design.columns)
         return spread
 
@@ -111,14 +118,16 @@ class _Defaults:
             return float(np.log(y.sum() + floor) - np.logaddexp.reduce(offset)), spread
         return float(LINKS[name].apply((y.sum() + 0.5) / (n.sum() + 1)) - offset.mean()), float(LINKS[name].spread)
 
-    def _effects(self, first: int, covariance: np.ndarray) -> None:
+    def _effects(self, first: int, design: Design, matrix: np.ndarray, spread: float) -> None:
         """A block's SDs, and a start at which its effects add equally to the variance wherever time's origin is."""
-        scale = np.sqrt(np.diag(covariance))
-        root = np.linalg.cholesky(covariance / np.outer(scale, scale) + 1e-12 * np.eye(len(scale)))
-        for i in range(len(scale)):
-            self._set(self.layout.sd[first + i], _half_t(scale[i]), 0.5 * scale[i])
-            for j in range(i):
-                self.start[self.layout.partial[first + i, first + j]] = root[i, j] / np.linalg.norm(root[i, j:])
+        effects, covariance = range(first, first + len(design.columns)), spread**2 * _inverse_moments(matrix)
+        self.covariance[np.ix_(effects, effects)] = (covariance + 1e-13 * np.diag(np.diag(covariance))) / 4
+        for effect, column, variance in zip(effects, design.columns, np.diag(covariance), strict=True):
+            prior = _half_t(np.sqrt(variance))
+            if column == "Intercept" and len(effects) > 1:
+                mix = tuple(zip(effects, matrix.mean(axis=0).tolist(), strict=True))
+                prior = replace(_half_t(spread), mix=mix)
+            self._set(self.layout.sd[effect], prior)
 
     def _cause(self, event: Event, block: int, places: CausePlaces) -> None:
         rows, cohort = self.rows, self.cohort
@@ -138,7 +147,7 @@ class _Defaults:
         for link, alpha in zip(event.links, places.alpha, strict=True):
             if link.association.kind == "shared":
                 effects = self.layout.markers[link.marker].effects
-                spread = np.array([self.priors[self.layout.sd[effect]].arguments[1] for effect in effects])
+                spread = 2 * np.sqrt(np.diag(self.covariance)[effects])
             else:
                 spread = self.spreads[link.marker] * cohort.stop.mean() ** FEATURES[link.association.kind].time_power
             by = [np.ones((len(cohort), 1))]

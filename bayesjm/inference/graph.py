@@ -1,5 +1,6 @@
 """The PyMC model: PyMC's distributions for the priors, and the compiled likelihood as one Op."""
 
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -16,10 +17,9 @@ from bayesjm.inference.groups import variable_places
 from bayesjm.inference.nuts import STATISTICS, Draws, Settings
 from bayesjm.inference.parallel import Seed
 from bayesjm.inference.pilot import Pilot
-from bayesjm.inference.priors import KINDS, Prior, unconstrain
+from bayesjm.inference.priors import KINDS, Prior, constrain, mixed_sd, unconstrain
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.target import entry_term
-from bayesjm.kernels.priors import log_prior
 from bayesjm.kernels.subject_terms import subject_terms
 from bayesjm.kernels.whitening import Whitening
 from bayesjm.likelihood.reported import report
@@ -39,14 +39,15 @@ class Subjects(Op):
         if z.shape != self.whitening.pull.T.shape or d_b.shape != z.shape or theta.shape != problem.start.shape:
             raise ValueError("θ or z does not have the model's shape.")
         z, d_z = np.array(z.T, order="C"), np.array(d_b.T, order="C")
-        b, slope, d_u = np.empty_like(z), np.empty_like(theta), np.zeros_like(theta)
+        b, d_u = np.empty_like(z), np.zeros_like(theta)
         with np.errstate(all="ignore"):
-            u = unconstrain(problem.prior_table, theta)
-            log_prior(problem.prior_table, u, np.empty_like(u), slope, np.zeros_like(u), np.zeros_like(u))
+            u = unconstrain(problem.likelihood, problem.prior_table, theta)
             value, d_theta = entry_term(problem, theta)
             fixed = problem.rows, problem.likelihood.effects, self.whitening
             value += subject_terms(*fixed, 1, theta, u, z, b, np.empty(b.shape[1]), d_theta, d_u, d_z)
-            return np.asarray(value), b.T.copy(), d_theta + d_u / slope, d_z.T.copy()
+            with suppress(np.linalg.LinAlgError):  # only at the edge of θ's range, where the density is not finite
+                d_theta += np.linalg.solve(constrain(problem.prior_table, u)[1].T, d_u)
+            return np.asarray(value), b.T.copy(), d_theta, d_z.T.copy()
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         for output, value in zip(outputs, self.evaluate(*inputs), strict=True):
@@ -95,37 +96,50 @@ def _variable(name: str, prior: Prior) -> pt.TensorVariable:
     return pm.Truncated(name, distribution.dist(**arguments), **finite)
 
 
+def _theta(problem: Problem, mode: np.ndarray, model: pm.Model) -> pt.TensorVariable:
+    """Add a variable for each prior, starting at the mode. Those that share a parent are one vector of multiples."""
+    layout, table = problem.likelihood.layout, problem.prior_table
+    initial = (mode + table.centring @ mode) / np.where(table.parent < 0, 1, mode[table.parent])
+    names = [f"{p.part}: {p.term}".replace("/", " over ").replace("::", ":") for p in layout.parameters]
+    values: dict[int, Any] = {}
+    for place, prior in enumerate(problem.priors):
+        start, parent = initial[place], table.parent[place]
+        if parent < 0:
+            values[place] = pm.HalfFlat(names[place]) if prior.mix else _variable(names[place], prior)
+            start = (start - prior.bounds[0]) / np.ptp(prior.bounds) if prior.kind == "Beta" else start
+        elif parent != table.parent[place - 1]:
+            start, scales = initial[table.parent == parent], table.arguments[table.parent == parent, 1]
+            values[place] = values[parent] * pm.Normal(f"multiples of {names[parent]}", 0, scales)
+        else:
+            continue
+        model.set_initval(model.free_RVs[-1], start)
+    for place, prior in enumerate(problem.priors):
+        if prior.mix:
+            (sd, power), (_, scale, nu) = mixed_sd(layout, problem.priors, place, values), prior.arguments
+            density = pm.logp(pm.HalfStudentT.dist(nu, scale), sd) + power * pt.log(values[place] / sd)
+            pm.Potential(f"{names[place]} at the means", density)
+    drawn = pt.concatenate([pt.atleast_1d(value) for value in values.values()])
+    return drawn - pt.dot(table.centring, drawn)
+
+
 def build(problem: Problem) -> pm.Model:
-    """Each prior is a variable named ``prior(part: term)``. The named vectors, such as ``beta``, are made from them."""
-    likelihood, table, pilot = problem.likelihood, problem.prior_table, Pilot(problem)
+    """Each prior is a variable named ``part: term``. The named vectors, such as ``beta``, are made from them."""
+    likelihood, pilot = problem.likelihood, Pilot(problem)
     parameters, mode = likelihood.layout.parameters, pilot.mode.theta
-    variables = {
-        name: {label: place for label, place in places.items() if place < len(parameters)}
-        for name, places in variable_places(likelihood).items()
-    }
+    # A vector is offered under its name in `idata` only where θ holds it as it is reported.
+    same = set(np.flatnonzero(np.isclose(report(likelihood, mode)[: len(mode)], mode, rtol=1e-12, atol=0)))
+    variables = {name: places for name, places in variable_places(likelihood).items() if same >= {*places.values()}}
     coords: dict[str, Any] = {f"{name}_term": list(places) for name, places in variables.items()}
     coords |= {"id": problem.cohort.ids.to_numpy(), "effect": list(likelihood.spec.effects)}
     coords["parameter"] = [f"{p.part}: {p.term}" for p in parameters]
-    initial = (mode + table.centring @ mode) / np.where(table.parent < 0, 1, mode[table.parent])
     with pm.Model(coords=coords) as model:
-        values = []
-        for label, prior, value in zip(coords["parameter"], problem.priors, initial, strict=True):
-            values.append(_variable(f"prior({label.replace('/', ' over ').replace('::', ':')})", prior))
-            stretched = (value - prior.bounds[0]) / np.ptp(prior.bounds) if prior.kind == "Beta" else value
-            model.set_initval(model.free_RVs[-1], stretched)
-        drawn = pt.stack(
-            [value * values[k] if k >= 0 else value for value, k in zip(values, table.parent, strict=True)]
-        )
-        theta = pm.Deterministic("theta", drawn - pt.dot(table.centring, drawn), dims="parameter")
+        theta = pm.Deterministic("theta", _theta(problem, mode, model), dims="parameter")
         z = pm.Flat("z", dims=("id", "effect"))
         outputs: Any = Subjects(problem, pilot.whitening)(theta, z, pt.zeros_like(z))
         pm.Potential("likelihood", outputs[0])
         pm.Deterministic("b", outputs[1], dims=("id", "effect"))
-        # A vector is offered under its name in `idata` only where θ holds it as it is reported.
-        same = np.isclose(report(likelihood, mode)[: len(mode)], mode, rtol=1e-12, atol=0)
         for name, places in variables.items():
-            if same[list(places.values())].all() and len(places) == len(variable_places(likelihood)[name]):
-                pm.Deterministic(name, theta[list(places.values())], dims=f"{name}_term")
+            pm.Deterministic(name, theta[list(places.values())], dims=f"{name}_term")
     return model
 
 

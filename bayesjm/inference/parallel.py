@@ -25,7 +25,7 @@ def run[Task, Result](
     """
     if executor is not None:
         pool = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
-        yield from pool.map(function, tasks)
+        yield from pool.map(function, list(tasks))
         return
     threads = ThreadPoolExecutor(cores or available_cores())
     try:

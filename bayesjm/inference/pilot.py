@@ -6,10 +6,10 @@ import numpy as np
 from scipy import optimize
 
 from bayesjm.inference.conditional import Conditional, rule_for
-from bayesjm.inference.priors import unconstrain
+from bayesjm.inference.priors import constrain, unconstrain
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.posterior import Coordinates
-from bayesjm.kernels.priors import NORMAL, STUDENT, log_prior
+from bayesjm.kernels.priors import NORMAL, STUDENT
 from bayesjm.kernels.whitening import Whitening
 
 _ROUNDS = 6
@@ -50,11 +50,10 @@ class Pilot:
         self.root = basis @ (vectors / np.sqrt(np.maximum(np.abs(values), 0.02)))  # of the covariance of u
 
     def evaluate(self, u: np.ndarray, groups: int = 1) -> Point:
-        theta, slope, d_theta, d_u = np.zeros((4, len(u)))
-        prior = log_prior(self.table, u, theta, slope, d_theta, d_u)
+        theta, jacobian, prior, d_prior = constrain(self.table, u)
         fitted = self.problem.marginal(theta, self.rule, score_groups=groups)
-        scores = fitted.score * slope
-        gradient = d_u + slope * d_theta + scores.sum(axis=0)
+        scores = fitted.score @ jacobian
+        gradient = d_prior + scores.sum(axis=0)
         value = prior + fitted.log_marginal.sum()
         return Point(u, theta, value if np.isfinite(value + gradient.sum()) else -np.inf, gradient, scores, fitted)
 
@@ -74,7 +73,7 @@ class Pilot:
 
     def _starts(self) -> list[np.ndarray]:
         """A skew normal's likelihood is flat at no skew, and a mixture's has several peaks: try both sides."""
-        layout, u = self.problem.likelihood.layout, unconstrain(self.table, self.problem.start)
+        layout, u = self.problem.likelihood.layout, unconstrain(self.problem.likelihood, self.table, self.problem.start)
         starts = [u]
         if layout.spec.distribution in ("skewnormal", "mixture"):
             for shift in (-2.0, 2.0):
@@ -152,7 +151,7 @@ class Pilot:
         information = (vectors * (1 / np.clip(values, 1e-14, 1) - 1)[:, None]) @ vectors.swapaxes(1, 2)
 
         def pull(point: Point) -> np.ndarray:
-            scaling, distribution = np.where(sigma < 0, 1, np.exp(mode.u - point.u)[sigma]), point.fitted.distribution
+            scaling, distribution = np.exp((mode.u - point.u)[sigma] * (sigma >= 0)), point.fitted.distribution
             mean = moved = point.fitted.mean  # the latter: from the prior's mean
             if self.copies > 1:
                 modes, means = point.fitted.modes, distribution.components[1] @ distribution.factor.T

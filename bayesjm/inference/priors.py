@@ -1,8 +1,9 @@
 """One prior for each entry of θ: its form, its random draws, and users' overrides."""
 
 import difflib
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from bayesjm.errors import FormulaError
 from bayesjm.kernels import priors as compiled
 from bayesjm.likelihood.layout import Layout
 from bayesjm.likelihood.likelihood import Likelihood
-from bayesjm.likelihood.reported import weibull_places
+from bayesjm.likelihood.reported import set_covariance, weibull_places
 
 # PyMC's name: the compiled density, PyMC's names for the arguments, and the same distribution in SciPy.
 KINDS: dict[str, tuple[int, tuple[str, ...], Callable[..., Any]]] = {
@@ -51,21 +52,26 @@ class Prior:
 
     It is that of the parameter plus Σ weight × θ[place] over `centring`: an intercept's prior concerns its value at
     the covariates' means. For a parameter with a parent, the SD is a multiple of the parent.
+
+    Likewise a random intercept's prior concerns the SD of Σ weight × b[effect] over `mix`, and its block's LKJ prior
+    the correlations with that sum. Otherwise an origin of time far from the data would put most of the prior on a
+    slope that hardly varies.
     """
 
     kind: str
     arguments: tuple[float, ...]
     bounds: tuple[float, float] = _ANY
     centring: tuple[tuple[int, float], ...] = ()
+    mix: tuple[tuple[int, float], ...] = ()
 
     def __str__(self) -> str:
         arguments = zip(KINDS[self.kind][1], self.arguments, strict=True)
         text = f"{self.kind}({', '.join(f'{name}={value:.3g}' for name, value in arguments)})"
         if self.bounds == _POSITIVE and self.kind in ("Normal", "StudentT") and self.arguments[0] == 0:
-            return "Half" + text.replace("mu=0, ", "")
-        if self.bounds != (_POSITIVE if self.kind in ("Gamma", "InverseGamma", "LogNormal") else _ANY):
+            text = "Half" + text.replace("mu=0, ", "")
+        elif self.bounds != (_POSITIVE if self.kind in ("Gamma", "InverseGamma", "LogNormal") else _ANY):
             text += f" on ({self.bounds[0]:.3g}, {self.bounds[1]:.3g})"
-        return text + (" at the covariates' means" if self.centring else "")
+        return text + (" at the covariates' means" if self.centring or self.mix else "")
 
     def quantile(self, probability: np.ndarray | float) -> np.ndarray:
         distribution, (lower, upper) = KINDS[self.kind][2](*self.arguments), self.bounds
@@ -75,33 +81,72 @@ class Prior:
 
 
 def prior_table(layout: Layout, priors: tuple[Prior, ...]) -> compiled.PriorTable:
-    centring = np.zeros((len(priors), len(priors)))
+    centring, mix = np.zeros((len(priors), len(priors))), np.eye(len(layout.sd))
     for j, prior in enumerate(priors):
         for place, weight in prior.centring:
             centring[j, place] = weight
+        for effect, weight in prior.mix:
+            mix[j - layout.sd.start, effect] = weight
     return compiled.PriorTable(
         np.array([KINDS[prior.kind][0] for prior in priors]),
         np.array([(*prior.arguments, 0.0)[:3] for prior in priors], float),
         np.array([prior.bounds for prior in priors], float),
         np.array([parameter.parent for parameter in layout.parameters]),
         centring,
+        np.linalg.inv(mix) if any(prior.mix for prior in priors) else np.zeros((0, 0)),
+        layout.partial + np.diag(np.add(layout.sd, 1)),
     )
 
 
-def draw_priors(layout: Layout, priors: tuple[Prior, ...], rng: np.random.Generator, count: int) -> np.ndarray:
+def draw_priors(likelihood: Likelihood, priors: tuple[Prior, ...], rng: np.random.Generator, count: int) -> np.ndarray:
     """(draw, parameter)."""
-    table = prior_table(layout, priors)
+    table = prior_table(likelihood.layout, priors)
     draws = np.column_stack([prior.quantile(rng.random(count)) for prior in priors])
     draws *= np.where(table.parent < 0, 1, draws[:, table.parent])
+    if len(table.uncentre):
+        draws = np.array([_transform_effects(likelihood, theta, table.uncentre) for theta in draws])
     return draws - draws @ table.centring.T  # no centred parameter takes part in another's centring
 
 
-def unconstrain(table: compiled.PriorTable, theta: np.ndarray) -> np.ndarray:
-    """The u from which `log_prior` makes this θ."""
+def mixed_sd(layout: Layout, priors: tuple[Prior, ...], place: int, theta: Any) -> tuple[Any, float]:
+    """The SD that a prior with a `mix` concerns, from θ along the first axis, as numbers or PyTensor's variables.
+
+    As a density of θ, the block's prior is the usual one with this SD in place of the intercept's own, times
+    (own / this) to the power that is also returned.
+    """
+    columns: dict[int, Any] = defaultdict(float)
+    for i, weight in priors[place].mix:
+        length = weight * theta[layout.sd[i]]
+        for j in np.flatnonzero(layout.partial[i] >= 0):
+            partial = theta[layout.partial[i, j]]
+            columns[j], length = columns[j] + length * partial, length * (1 - partial**2) ** 0.5
+        columns[i] = columns[i] + length
+    block = correlation_block(layout, layout.partial[i].max())
+    return sum(column**2 for column in columns.values()) ** 0.5, 2 * priors[block[1, 0]].arguments[0]
+
+
+def constrain(table: compiled.PriorTable, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+    """θ, ∂θ/∂u, the log prior density of u and its gradient."""
+    theta, jacobian, gradient = np.zeros(len(u)), np.zeros((len(u), len(u))), np.zeros(len(u))
+    value = compiled.log_prior(table, u, theta, jacobian, gradient)
+    return theta, jacobian, value, gradient
+
+
+def unconstrain(likelihood: Likelihood, table: compiled.PriorTable, theta: np.ndarray) -> np.ndarray:
+    """The u from which `constrain` makes this θ."""
+    if len(table.uncentre):
+        theta = _transform_effects(likelihood, theta, np.linalg.inv(table.uncentre))
     above, below = theta - table.bounds[:, 0], table.bounds[:, 1] - theta
     has_lower, has_upper = np.isfinite(table.bounds).T
     log_above, log_below = np.log(np.where(has_lower, above, 1)), np.log(np.where(has_upper, below, 1))
     return np.where(has_lower, log_above - log_below, np.where(has_upper, log_below, theta))
+
+
+def _transform_effects(likelihood: Likelihood, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """θ with the SDs and partial correlations of `matrix` times b."""
+    result = theta.copy()
+    set_covariance(likelihood.layout, result, matrix @ likelihood.distribution(theta).root)
+    return result
 
 
 def correlation_block(layout: Layout, place: int) -> np.ndarray:
@@ -130,6 +175,8 @@ def override(likelihood: Likelihood, priors: tuple[Prior, ...], given: Mapping[A
             raise FormulaError(f"The prior of {key!r} cannot be set: it is placed on the hazard inside the follow-up.")
         if parameter.variable == "corr":
             block = correlation_block(layout, place)
+            for effect in np.argwhere(np.isin(layout.partial, block[block >= 0])).flat:
+                result[layout.sd[effect]] = _at_origin(layout, priors, result[layout.sd[effect]])
             if name == "lkjcorr" and arguments[0] == len(block):
                 result |= lkj(block, arguments[1])
                 continue
@@ -144,6 +191,14 @@ def override(likelihood: Likelihood, priors: tuple[Prior, ...], given: Mapping[A
         if stretched or not bounds[0] < result[place].quantile(0.5) < bounds[1]:
             raise FormulaError(f"The prior for {key!r} is not a distribution on its range, {parameter.bounds}.")
     return tuple(result.values())
+
+
+def _at_origin(layout: Layout, defaults: tuple[Prior, ...], prior: Prior) -> Prior:
+    """A user's prior on correlations concerns the effects as written, so the intercept's SD must too."""
+    if not prior.mix:
+        return prior
+    scale = np.linalg.norm([weight * defaults[layout.sd[effect]].arguments[1] for effect, weight in prior.mix])
+    return replace(prior, arguments=(0.0, float(scale), *prior.arguments[2:]), mix=())
 
 
 def _find(layout: Layout, key: Any) -> int:

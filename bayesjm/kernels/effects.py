@@ -14,12 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesjm.kernels.jit import helper, kernel
-from bayesjm.kernels.special import LOG_2, LOG_ROOT_2PI, digamma, log_normal_cdf
+from bayesjm.kernels.special import LOG_2, LOG_ROOT_2PI, STEP, digamma, log_normal_cdf, reciprocal
 from bayesjm.kernels.vectors import fill
 
 NORMAL, STUDENT, SKEW_NORMAL, MIXTURE = range(4)
 FACTOR, INVERSE, ROOT, PRECISION = range(4)  # M, M⁻¹, the Cholesky factor of G, and the precision for whitening
-_STEP = 1e-30
 
 
 class Effects(NamedTuple):
@@ -34,7 +33,7 @@ class Effects(NamedTuple):
 @helper
 def _invert(lower: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(lower)):
-        out[i, i] = lower[i, i].conjugate() * (1.0 / (lower[i, i].real ** 2 + lower[i, i].imag ** 2))
+        out[i, i] = reciprocal(lower[i, i])
         for j in range(i):
             value = 0j
             for k in range(j, i):
@@ -51,11 +50,11 @@ def _shape(effects: Effects, free: np.ndarray, shape: np.ndarray, covariance: np
     if effects.kind == STUDENT:
         shape[0] = free[0]
         for i in range(q):
-            covariance[i, i] = cmath.exp(cmath.log(free[0]) - cmath.log(free[0] - 2.0))
+            covariance[i, i] = free[0] * reciprocal(free[0] - 2.0)
     elif effects.kind == SKEW_NORMAL:
         for i in range(q):
             shape[i] = free[i]
-            shape[q + i] = free[i] * cmath.exp(-0.5 * cmath.log(0.5 * math.pi * (1.0 + free[i] * free[i])))
+            shape[q + i] = free[i] * reciprocal(cmath.sqrt(0.5 * math.pi * (1.0 + free[i] * free[i])))
             covariance[i, i] -= shape[q + i] * shape[q + i]
     elif effects.kind == MIXTURE:  # free: the shares that break the stick of weights, then the gaps between means
         rest = 0j
@@ -95,9 +94,9 @@ def _derive(effects: Effects, free: np.ndarray, matrices: np.ndarray, rest: np.n
         for i in range(j, q):
             for k in range(j):
                 spread[i, j] -= spread[i, k] * spread[j, k]
-        reciprocal = cmath.exp(-0.5 * cmath.log(spread[j, j]))
+        pivot = reciprocal(cmath.sqrt(spread[j, j]))
         for i in range(j, q):
-            spread[i, j] *= reciprocal
+            spread[i, j] *= pivot
     _invert(spread, scratch)
     for i in range(q):
         for k in range(i + 1):
@@ -123,13 +122,13 @@ def derive(effects: Effects, theta: np.ndarray) -> np.ndarray:
     matrices, rest = work[: 6 * q * q].reshape((6, q, q)), work[6 * q * q :]
     for j in range(count):
         for k in range(count):
-            free[k] = complex(theta[effects.first + k], _STEP if k == j else 0.0)
+            free[k] = complex(theta[effects.first + k], STEP if k == j else 0.0)
         for k in range(len(work)):
             work[k] = 0j
         _derive(effects, free, matrices, rest)
         for k in range(out.shape[1]):
             value = work[k if k < 4 * q * q else k + 2 * q * q]
-            out[0, k], out[1 + j, k] = value.real, value.imag / _STEP
+            out[0, k], out[1 + j, k] = value.real, value.imag / STEP
     return out
 
 

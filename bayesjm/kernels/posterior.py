@@ -53,8 +53,8 @@ def log_posterior(
     It writes θ, b and `weight` as `subject_terms` does, and the gradient, with `further`: other terms' gradient in θ.
     """
     size = len(theta)
-    work = np.zeros((5, size))
-    v, u, slope, d_theta, d_u = work[0], work[1], work[2], work[3], work[4]
+    work = np.zeros((4 + size, size))
+    v, u, d_theta, d_u, jacobian = work[0], work[1], work[2], work[3], work[4:]
     copy(d_theta, further)
     for j in range(size):
         u[j] = v[j] = coordinates.centre[j] + dot(coordinates.matrix[j], position)
@@ -65,7 +65,7 @@ def log_posterior(
             u[j] = variance * coordinates.pull[j] + math.sqrt(variance) * v[j]
             result += 0.5 * math.log(variance)
 
-    result += log_prior(priors, u, theta, slope, d_theta, d_u)
+    result += log_prior(priors, u, theta, jacobian, d_u)
     fill(gradient, 0.0)
     q, copies = len(b), effects.components
     subjects, z, d_z = len(weight) // copies, np.empty(b.shape), np.zeros(b.shape)
@@ -78,7 +78,7 @@ def log_posterior(
             add(gradient[size + j * subjects : size + (j + 1) * subjects], 1.0, d_z[j, c * subjects :])
 
     for j in range(size):
-        d_u[j] += slope[j] * d_theta[j]
+        add(d_u, d_theta[j], jacobian[j])
     for j in range(size):
         if priors.parent[j] >= 0:
             variance, rate = _hierarchy(priors, coordinates, u, j)

@@ -1,11 +1,14 @@
 """The priors' log densities, up to constants, and the map from unconstrained u to θ."""
 
+import cmath
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesjm.kernels.jit import helper, kernel
+from bayesjm.kernels.special import STEP, reciprocal
+from bayesjm.kernels.vectors import add, dot
 
 NORMAL, STUDENT, LAPLACE, GAMMA, INVERSE_GAMMA, LOG_NORMAL, BETA = range(7)
 
@@ -18,6 +21,10 @@ class PriorTable(NamedTuple):
     bounds: np.ndarray  # (parameter, 2)
     parent: np.ndarray  # for a normal prior whose SD is itself a parameter, that one's place; else -1
     centring: np.ndarray  # (parameter, parameter)
+    uncentre: (
+        np.ndarray
+    )  # (effect, effect): b from the effects whose SDs and correlations u holds; empty if u holds b's
+    places: np.ndarray  # (effect, effect): in θ, of the SDs on the diagonal and of partial correlations below, or -1
 
 
 @helper
@@ -54,27 +61,74 @@ def _density(kind: int, x: float, a: float, b: float, c: float, lower: float, up
     return (a - 1.0) * math.log(left) + (b - 1.0) * math.log(right), (a - 1.0) / left - (b - 1.0) / right
 
 
+@helper
+def _length(row: np.ndarray) -> complex:
+    square = 0j
+    for k in range(len(row)):
+        square += row[k] * row[k]
+    return cmath.sqrt(square)
+
+
+@helper
+def _uncentre(places: np.ndarray, uncentre: np.ndarray, values: np.ndarray, work: np.ndarray) -> None:
+    """Replace the SDs and partial correlations of the centred effects with those of `uncentre` times them."""
+    q, root, rows = len(places), work[0], work[1]
+    for i in range(q):
+        length = values[places[i, i]]
+        for j in range(q):
+            partial = 1.0 + 0j if j == i else (values[places[i, j]] if places[i, j] >= 0 else 0j)
+            root[i, j] = length * partial
+            length *= cmath.sqrt((1.0 - partial) * (1.0 + partial))
+    for i in range(q):  # Gram-Schmidt: a partial correlation is the cosine between a row's remainder and an earlier one
+        for k in range(q):
+            rows[i, k] = 0j
+            for j in range(q):
+                rows[i, k] += uncentre[i, j] * root[j, k]
+        length = values[places[i, i]] = _length(rows[i])
+        for j in range(i):
+            if places[i, j] >= 0:
+                shared = 0j
+                for k in range(q):
+                    shared += rows[i, k] * rows[j, k]
+                for k in range(q):
+                    rows[i, k] -= shared * rows[j, k]
+                values[places[i, j]] = shared * reciprocal(length)
+                length = _length(rows[i])
+        for k in range(q):
+            rows[i, k] *= reciprocal(length)
+
+
 @kernel
-def log_prior(
-    priors: PriorTable, u: np.ndarray, theta: np.ndarray, slope: np.ndarray, d_theta: np.ndarray, d_u: np.ndarray
-) -> float:
-    """The log prior density of u. It writes θ and dθ/du; the gradient is what it adds to ``d_u + slope * d_theta``."""
-    result = 0.0
-    for j in range(len(u)):
-        theta[j], slope[j], log_slope, d_log_slope = _constrain(u[j], priors.bounds[j, 0], priors.bounds[j, 1])
+def log_prior(priors: PriorTable, u: np.ndarray, theta: np.ndarray, jacobian: np.ndarray, d_u: np.ndarray) -> float:
+    """The log prior density of u. It writes θ and, into zeros, ∂θ/∂u, and adds its gradient to `d_u`."""
+    size, result = len(u), 0.0
+    d_theta = np.zeros(size)
+    for j in range(size):
+        theta[j], jacobian[j, j], log_slope, d_log_slope = _constrain(u[j], priors.bounds[j, 0], priors.bounds[j, 1])
         result += log_slope
         d_u[j] += d_log_slope
-    for j in range(len(u)):
+    for j in range(size):
         a, b, c = priors.arguments[j]
-        x, parent = theta[j], priors.parent[j]
-        for k in range(len(u)):
-            x += priors.centring[j, k] * theta[k]
+        x, parent = theta[j] + dot(priors.centring[j], theta), priors.parent[j]
         if parent >= 0:
             b *= theta[parent]
             d_theta[parent] += ((x / b) ** 2 - 1.0) / theta[parent]
         value, gradient = _density(priors.kind[j], x, a, b, c, priors.bounds[j, 0], priors.bounds[j, 1])
         result += value
         d_theta[j] += gradient
-        for k in range(len(u)):
-            d_theta[k] += priors.centring[j, k] * gradient
+        add(d_theta, gradient, priors.centring[j])
+    for j in range(size):
+        d_u[j] += jacobian[j, j] * d_theta[j]
+
+    if len(priors.uncentre):  # derivatives by a complex step
+        q, first, last = len(priors.places), priors.places[0, 0], priors.places.max() + 1
+        values, work = np.zeros(size, np.complex128), np.empty((2, q, q), np.complex128)
+        for j in range(first, last):
+            for k in range(first, last):
+                values[k] = complex(theta[k], STEP * jacobian[j, j] if k == j else 0.0)
+            _uncentre(priors.places, priors.uncentre, values, work)
+            for k in range(first, last):
+                jacobian[k, j] = values[k].imag / STEP
+        for k in range(first, last):
+            theta[k] = values[k].real
     return result

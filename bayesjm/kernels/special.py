@@ -11,6 +11,7 @@ from bayesjm.kernels.jit import helper, scalar
 
 LOG_2 = math.log(2.0)
 LOG_ROOT_2PI = 0.5 * math.log(2.0 * math.pi)
+STEP = 1e-30  # imaginary: f(x + i STEP) / STEP has f'(x) as its imaginary part, with no rounding error
 _EXP_SERIES = tuple(1.0 / math.factorial(k) for k in range(12, -1, -1))
 _ATANH_SERIES = tuple(2.0 / k for k in range(21, 0, -2))
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
@@ -81,3 +82,9 @@ def log_normal_cdf(x: float) -> tuple[float, float]:
     r = 1.0 / (x * x)
     slope = -x / (1.0 - r * (1.0 - r * (3.0 - r * (15.0 - r * 105.0))))
     return log_density - math.log(slope), slope
+
+
+@helper
+def reciprocal(value: complex) -> complex:
+    """Complex division would raise at 0, where NUTS needs a NaN."""
+    return value.conjugate() * (1.0 / (value.real**2 + value.imag**2))

@@ -28,13 +28,13 @@ class Distribution:
         self.effects, self.size = effects, len(effects.partial)
         self.derived = compiled.derive(effects, np.ascontiguousarray(theta))
         split = 4 * self.size**2
-        self.factor, self.inverse, self._root, self.precision = self.derived[0, :split].reshape(4, self.size, -1)
+        self.factor, self.inverse, self.root, self.precision = self.derived[0, :split].reshape(4, self.size, -1)
         self._log_volume, self.shape = self.derived[0, split], self.derived[0, split + 1 :]
 
     @property
     def covariance(self) -> np.ndarray:
         """G."""
-        return self._root @ self._root.T
+        return self.root @ self.root.T
 
     @property
     def components(self) -> tuple[np.ndarray, np.ndarray]:

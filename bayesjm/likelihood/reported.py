@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from bayesjm.likelihood.layout import Parameter
+from bayesjm.likelihood.layout import Layout, Parameter
 from bayesjm.likelihood.likelihood import Likelihood
 
 type Key = tuple[str, str]
@@ -68,13 +68,21 @@ def to_theta(likelihood: Likelihood, given: Mapping[Key, float] | pd.Series) -> 
     i, j = np.nonzero(layout.partial >= 0)
     correlation = np.eye(len(layout.sd))
     correlation[i, j] = correlation[j, i] = theta[layout.partial[i, j]]
-    root = _cholesky(correlation, "The correlations do not form a valid correlation matrix.")
-    theta[layout.partial[i, j]] = root[i, j] / np.sqrt(1 - np.cumsum(root**2, axis=1) + root**2)[i, j]
+    covariance = correlation * np.outer(theta[layout.sd], theta[layout.sd])
+    set_covariance(layout, theta, _cholesky(covariance, "The correlations do not form a valid correlation matrix."))
     if mixture:
         weights, means = np.split(rest, [likelihood.spec.components])
-        sd = theta[layout.sd]
-        theta[layout.shape] = _mixture(weights, means.reshape(len(weights), -1), correlation * np.outer(sd, sd))
+        theta[layout.shape] = _mixture(weights, means.reshape(len(weights), -1), covariance)
     return theta
+
+
+def set_covariance(layout: Layout, theta: np.ndarray, root: np.ndarray) -> None:
+    """Write G = root rootᵀ into θ, as SDs and partial correlations."""
+    lower = np.linalg.qr(root.T, mode="r").T
+    lower *= np.sign(np.diag(lower))
+    remaining = np.sqrt(np.cumsum(lower[:, ::-1] ** 2, axis=1))[:, ::-1]
+    i, j = np.nonzero(layout.partial >= 0)
+    theta[layout.sd], theta[layout.partial[i, j]] = remaining[:, 0], lower[i, j] / remaining[i, j]
 
 
 def weibull_places(likelihood: Likelihood) -> list[range]:

@@ -3,6 +3,7 @@ import options
 import oracle
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 
 import bayesjm as bj
@@ -11,8 +12,8 @@ DATA = oracle.glmm_study("gaussian", 30, 0)
 THREE = "y ~ t + (1 + t + I(t**2) | id)"
 
 
-def prior_draws(formula, priors=None):
-    return bj.glmm(formula, DATA, priors=priors).prior_predictive(1500, random_seed=0)["prior"]
+def prior_draws(formula, priors=None, data=DATA):
+    return bj.glmm(formula, data, priors=priors).prior_predictive(1500, random_seed=0)["prior"]
 
 
 @pytest.mark.parametrize(
@@ -40,9 +41,10 @@ def test_an_intercepts_override_is_at_zero_on_the_users_scale():
     assert stats.kstest(draws, stats.t(5, 3, 0.1).cdf).pvalue > 1e-4
 
 
-@pytest.mark.parametrize(("priors", "eta"), [(None, 1), ({"corr(Intercept, t)": pm.LKJCorr.dist(n=3, eta=4)}, 4)])
+@pytest.mark.parametrize(("priors", "eta"), [(None, 2), ({"corr(Intercept, t)": pm.LKJCorr.dist(n=3, eta=4)}, 4)])
 def test_every_correlation_has_the_lkj_marginal(priors, eta):
-    for draws in prior_draws(THREE, priors)["corr"][0].T:
+    centred = DATA.assign(t=DATA.t - DATA.t.mean(), u=DATA.t**2 - (DATA.t**2).mean())
+    for draws in prior_draws("y ~ t + (1 + t + u | id)", priors, centred)["corr"][0].T:
         assert stats.kstest(draws, stats.beta(eta + 0.5, eta + 0.5, -1, 2).cdf).pvalue > 1e-4
 
 
@@ -67,7 +69,7 @@ def test_every_prior_is_printed():
     model = options.several_markers(40, 0, priors={("dead", "x"): pm.Normal.dist(0.25, 0.5)})[0]
     lines = [" ".join(line.split()) for line in str(model).split("Priors")[1].splitlines()]
     assert "dead x Normal(mu=0.25, sigma=0.5)" in lines
-    assert "id corr(y: Intercept, y: t), ... LKJCorr(n=3, eta=1)" in lines
+    assert "id corr(y: Intercept, y: t), ... LKJCorr(n=3, eta=2)" in lines
     for parameter in model._likelihood.layout.parameters:
         assert parameter.variable == "corr" or any(line.startswith(" ".join(parameter.key)) for line in lines)
 
@@ -114,3 +116,17 @@ def test_a_far_origin_does_not_make_the_priors_informative():
         .loc["y", "group:year"]
     )
     assert abs(row["mean"] - 1.5) < 4 * row["sd"] < 0.5
+
+
+def test_the_origin_of_time_leaves_the_prior_and_posterior_of_the_slopes_spread_alone():
+    models = [bj.glmm("y ~ t + (1 + t | id)", DATA.assign(t=DATA.t + origin)) for origin in (0, 2000)]
+    near, far = (model.fit(random_seed=1, progressbar=False).summary().loc["id", "sd(t)"] for model in models)
+    assert far["mean"] == pytest.approx(
+        near["mean"], abs=4 * near["sd"] * np.sqrt(2 / min(near.ess_tail, far.ess_tail))
+    )
+    prior = models[1].prior_predictive(1000, random_seed=0)["prior"]
+    at_mean = prior["b"][0, :, 0] @ xr.DataArray([1, 2000 + DATA.t.mean()], dims="effect")
+    rng = np.random.default_rng(0)
+    assert (
+        stats.ks_2samp(at_mean, DATA.y.std(ddof=0) * rng.standard_t(3, 20_000) * rng.normal(size=20_000)).pvalue > 1e-4
+    )

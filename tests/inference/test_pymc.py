@@ -46,7 +46,9 @@ def test_pymc_and_the_sampler_have_one_density(build):
     differences = []
     for position in np.random.default_rng(0).normal(size=(3, target.size)):
         point = {"z": position[size:].reshape(state.b.shape).T}
-        for variable, value in zip(graph.free_RVs, drawn(position), strict=False):
+        sizes = np.cumsum([variable.type.shape[0] if variable.ndim else 1 for variable in graph.free_RVs[:-2]])
+        for variable, value in zip(graph.free_RVs, np.split(drawn(position), sizes), strict=False):
+            value = value.reshape(variable.type.shape)
             transform = graph.rvs_to_transforms[variable]
             moved = transform.forward(value, *variable.owner.inputs).eval(mode="FAST_COMPILE") if transform else value
             point[graph.rvs_to_values[variable].name] = moved

@@ -53,6 +53,8 @@ def test_the_parameterisation_leaves_the_posterior_unchanged():
         effects = values[len(state.theta) :].reshape(-1, 2)
         mean = level + np.array(centres)[data.centre] + effects[data.id, 0] + (slope + effects[data.id, 1]) * data.t
         covariance = [[sd0**2, rho * sd0 * sd1], [rho * sd0 * sd1, sd1**2]]
+        centred = np.array([[1, data.t.mean()], [0, 1]]) @ covariance @ np.array([[1, 0], [data.t.mean(), 1]])
+        at_mean = np.sqrt(centred[0, 0])
         scales = [priors[place][1] for place in (2, 3, 7, 8)]
         return (
             stats.norm.logpdf(data.y, mean, sigma).sum()
@@ -60,7 +62,9 @@ def test_the_parameterisation_leaves_the_posterior_unchanged():
             + stats.norm.logpdf(centres, 0, centre_sd).sum()
             + stats.norm.logpdf(level + slope * data.t.mean(), *priors[0])
             + stats.norm.logpdf(slope, *priors[1])
-            + stats.t.logpdf([sigma, centre_sd, sd0, sd1], 3, scale=scales).sum()
+            + stats.t.logpdf([sigma, centre_sd, at_mean, sd1], 3, scale=scales).sum()
+            + stats.beta.logpdf(centred[0, 1] / at_mean / sd1, 2, 2, -1, 2)
+            + 2 * np.log(sd0 / at_mean)  # the shift keeps volumes in G, and d(G) = 4 sd0² sd1² d(sd0, sd1, rho)
         )
 
     differences = []
