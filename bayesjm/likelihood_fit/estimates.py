@@ -88,7 +88,8 @@ class Estimates:
         flat = [str(q.key) for q, se in zip(self.quantities, self.se, strict=True) if q.shown and np.isinf(se)]
         message = (
             f"The data do not determine {few(flat, quote=False)}: the likelihood is flat there, so ignore the "
-            "estimate. Look for a group with no events or only events, or too few visits; fit() copes with both."
+            "estimate. Look for a group with no events or only events, or for too few visits. Simplify the model, or "
+            "use fit()."
         )
         return [message] * bool(flat)
 

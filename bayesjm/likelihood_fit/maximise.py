@@ -15,6 +15,7 @@ from bayesjm.likelihood_fit.surface import Surface
 # Distances from the maximum, in standard errors: where a search stops, and what counts as having got there.
 _QUICK, _EXACT, _CONVERGED = 2e-3, 2e-5, 0.02
 _ROUNDS, _STEPS = 10, 40
+_DEAR = 1e9  # rows × points × parameters: a Hessian of about ten seconds
 _FLATTEST = 0.02  # the least curvature allowed in `draws`, in a basis whose steps are at most of a typical size
 
 
@@ -24,6 +25,7 @@ class Maximum:
     u: np.ndarray
     log_likelihood: float
     converged: bool
+    inherited: tuple[np.ndarray, np.ndarray] | None = None  # `principal` under a cheaper rule, to stand for this one's
 
     @cached_property
     def theta(self) -> np.ndarray:
@@ -32,6 +34,8 @@ class Maximum:
     @cached_property
     def principal(self) -> tuple[np.ndarray, np.ndarray]:
         """Directions in u that make the observed information diagonal, and its value along each."""
+        if self.inherited:
+            return self.inherited
         with np.errstate(all="ignore"):
             basis = self.surface.rough_basis(self.u)[0]
             values, vectors = np.linalg.eigh(np.nan_to_num(self.surface.curvature(self.u, basis), posinf=0, neginf=0))
@@ -80,6 +84,16 @@ def maximise(
         fresh = maximise(problem, rule, space=space, exact=exact)
         return fresh if fresh.converged or fresh.log_likelihood > best.log_likelihood else best
     return best
+
+
+def refine(found: Maximum, rule: Rule) -> Maximum:
+    """The maximum under a finer rule. The known curvature makes it a few steps, and is kept if it is dear to renew."""
+    surface = replace(found.surface, rule=rule, numerical=False)
+    with np.errstate(all="ignore"):
+        objective = surface.along(found.u, found.root)
+        x, value, distance = climb(objective, objective(0 * found.u), _QUICK / 4, _STEPS)
+    dear = len(surface.problem.rows.y) * len(rule.log_weight) * len(x) > _DEAR
+    return Maximum(surface, found.u + found.root @ x, value, distance < _CONVERGED, found.principal if dear else None)
 
 
 def _starts(problem: Problem, space: Space) -> list[np.ndarray]:

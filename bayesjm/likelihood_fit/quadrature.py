@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesjm.design.spec import Spec
 from bayesjm.inference.conditional import gauss_hermite, importance_sample, rule_for
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
-from bayesjm.likelihood_fit.maximise import Maximum, maximise
+from bayesjm.likelihood_fit.maximise import Maximum, maximise, refine
 
 MAX_SHIFT, MAX_CHANGE = 0.05, 0.02  # of an estimate in standard errors, and of the log-likelihood
 _MOST_NODES, _MOST_POINTS = 100_000, 200  # for a subject, and for one effect
-_REFINEMENTS = 2
+_REFINEMENTS, _AFFORDABLE = 4, 10_000  # the default's limits: the latter in points for a subject
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Error:
     """What a finer rule makes of the same estimates."""
 
     change: float  # in the log-likelihood
-    shift: float  # the most that any combination of estimates would move, in standard errors
+    shift: float  # the most that any estimate would move, in standard errors
 
     @property
     def small(self) -> bool:
@@ -53,9 +54,11 @@ def describe(rule: Rule) -> str:
 
 def finer(problem: Problem, rule: Rule) -> Rule:
     (effects, size), points, fine = rule.nodes.shape, points_of(rule), rule_for(problem.likelihood, "fine")
+    if points is None:
+        return importance_sample(effects, 8 * size)
     if len(fine.log_weight) >= 1.5 * size:
         return fine
-    if points is None or (more := 3 * points // 2 + 1) ** effects > 4 * _MOST_NODES:
+    if (more := 3 * points // 2 + 1) ** effects > 4 * _MOST_NODES:
         return importance_sample(effects, 2 ** (2 + int(np.log2(size))))
     return gauss_hermite(effects, more)
 
@@ -63,17 +66,22 @@ def finer(problem: Problem, rule: Rule) -> Rule:
 def measure(found: Maximum) -> Error:
     """The shift is one Newton step with the finer rule's score."""
     problem, (theta, jacobian) = found.surface.problem, found.surface.space.theta_and_jacobian(found.u)
-    better = problem.marginal(theta, finer(problem, found.surface.rule), score_groups=1)
-    shift = np.linalg.norm(better.score[0] @ jacobian @ found.root)
-    return Error(float(better.log_marginal.sum() - found.log_likelihood), float(shift))
+    better, root = problem.marginal(theta, finer(problem, found.surface.rule), score_groups=1), jacobian @ found.root
+    shifts = root @ (better.score[0] @ root) / np.maximum(np.linalg.norm(root, axis=1), 1e-300)
+    return Error(float(better.log_marginal.sum() - found.log_likelihood), float(np.abs(shifts).max()))
 
 
 def maximise_accurately(problem: Problem) -> Maximum:
-    """Add points until more would not matter. Among many effects they cost minutes, so only the estimates count."""
+    """Add points until more would not matter, or would cost too much."""
     found = maximise(problem, exact=True)
     for _ in range(_REFINEMENTS if np.isfinite(found.log_likelihood) else 0):
-        error, rule = measure(found), found.surface.rule
-        if error.small or (points_of(rule) is None and (error.shift < 2 * MAX_SHIFT or len(rule.log_weight) > 4096)):
+        rule = finer(problem, found.surface.rule)
+        if len(rule.log_weight) > _AFFORDABLE or (found.converged and measure(found).small):
             break
-        found = maximise(problem, finer(problem, rule), found.theta, space=found.surface.space, exact=True)
+        found = refine(found, rule)
     return found
+
+
+def is_linear(spec: Spec) -> bool:
+    """Whether every rule is exact."""
+    return spec.distribution == "normal" and not spec.event and all(m.family == "gaussian" for m in spec.markers)

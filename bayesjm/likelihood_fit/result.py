@@ -29,9 +29,10 @@ class MLFit(PlugIn):
         self._description, self._maximum, self._points = description, estimates.maximum, points
 
     def __repr__(self) -> str:
+        rule = quadrature.describe(self._maximum.surface.rule)
         lines = [
             f"{self._description.title}: {'; '.join(self._description.counts)}",
-            f"Maximum likelihood ({quadrature.describe(self._maximum.surface.rule)})",
+            "Maximum likelihood" + f" ({rule})" * (not quadrature.is_linear(self._likelihood.spec)),
             f"log-likelihood {self.log_likelihood:.2f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}, "
             f"{self.n_parameters} parameters",
         ]
@@ -94,7 +95,7 @@ class MLFit(PlugIn):
         data do not determine.
         """
         estimates = self._estimates
-        tested = [quantity.variable in ("beta", "gamma", "alpha") for quantity in estimates.quantities]
+        tested = np.isfinite(estimates.se) & [q.variable in ("beta", "gamma", "alpha") for q in estimates.quantities]
         z = np.divide(estimates.value, estimates.se, out=np.full(len(tested), np.nan), where=tested)
         columns = estimates.value, estimates.se, *estimates.wald(ci_prob), z, 2 * special.ndtr(-np.abs(z))
         names = ["estimate", "se", "lower", "upper", "z", "p_value"]
@@ -167,7 +168,7 @@ class MLFit(PlugIn):
     @property
     def _accuracy(self) -> str:
         error, spec = self._error, self._likelihood.spec
-        if spec.distribution == "normal" and not spec.event and all(m.family == "gaussian" for m in spec.markers):
+        if quadrature.is_linear(spec):
             return "The integral over the random effects is exact."
         verdict = "More points do not change the answer" if error.small else "More points change the answer"
         if not error.small and error.shift < quadrature.MAX_SHIFT:
@@ -202,14 +203,16 @@ class MLFit(PlugIn):
 
 
 def fit_ml(problem: Problem, description: Description, points: int | None) -> MLFit:
-    if points is None:
+    rule = None if points is None else quadrature.read_points(points, len(problem.likelihood.layout.sd))
+    if rule is None or quadrature.is_linear(problem.likelihood.spec):
         found = quadrature.maximise_accurately(problem)
     else:
-        found = maximise(problem, quadrature.read_points(points, len(problem.likelihood.layout.sd)), exact=True)
+        found = maximise(problem, rule, exact=True)
     if not np.isfinite(found.log_likelihood):
         raise ConvergenceError("The likelihood is not finite at the starting values. Look for extreme data.")
     fit = MLFit(Estimates(found), description, points)
-    for message in fit._failures:
+    inaccurate = points is None and fit._error.shift > 2 * quadrature.MAX_SHIFT
+    for message in fit._failures + [fit._accuracy] * inaccurate:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     for message in fit._estimates.boundary_messages():
         warnings.warn(message, stacklevel=3)

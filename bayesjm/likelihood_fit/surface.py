@@ -9,7 +9,7 @@ from bayesjm.kernels.integral import Rule
 from bayesjm.likelihood_fit.climb import Objective
 from bayesjm.likelihood_fit.space import Space
 
-_GRADIENT_STEP, _CURVATURE_STEP = 1e-3, 0.02  # of finite differences, in standard errors
+_GRADIENT_STEP, _CURVATURE_STEP = 1e-3, 0.01  # of first and second differences, in standard errors
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class Surface:
     def curvature(self, u: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """Minus the Hessian along the basis."""
         if not self.numerical:
-            slopes = [self.scores(u - h)[1][0] - self.scores(u + h)[1][0] for h in _CURVATURE_STEP * basis.T]
-            half = np.array(slopes) @ basis / (4 * _CURVATURE_STEP)
+            slopes = [self.scores(u - h)[1][0] - self.scores(u + h)[1][0] for h in _GRADIENT_STEP * basis.T]
+            half = np.array(slopes) @ basis / (4 * _GRADIENT_STEP)
             return half + half.T
         steps, centre, bends = _CURVATURE_STEP * basis.T, self.value(u), np.zeros((len(u), len(u)))
         for i, j in zip(*np.tril_indices(len(u)), strict=True):
