@@ -20,7 +20,7 @@ from bayesjm.inference.conditional import rule_for
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.likelihood.reported import quantities, summary_index
 
-_CONSTANT = 1e-9  # a log-likelihood that varies less is that of a subject with no data
+_CONSTANT = 1e-9  # a log-likelihood that varies less has no tail to fit: its subject's data say nothing
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class LeftOut:
         left = np.setdiff1d(self.doubtful, list(refits)).astype(int)
         if len(left):
             warnings.warn(
-                f"Pareto k is above {self.good_k:.2f} for {which(self.ids, left)}, so their terms are unreliable. "
+                f"Pareto k is above {self.good_k:.2f} for {which(self.ids, left)}, so those terms are unreliable. "
                 "Pass refit=True to refit the model without each.",
                 stacklevel=3,
             )

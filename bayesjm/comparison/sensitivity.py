@@ -98,6 +98,7 @@ def sensitivity(
         The rows to predict and the target, as in `Fit.predict`. By default, each subject's mean at its last visit.
     history, event_data
         New subjects, whose predictions and risks are wanted in place of those of the fits' common subjects.
+        A joint model then needs `landmark`.
     landmark, times
         For risks, as in `Fit.predict_incidence`. By default the time is the median follow-up and the landmark half of
         it, or after a given landmark, halfway to the last follow-up. Of the fits' own subjects, those still followed
@@ -114,6 +115,8 @@ def sensitivity(
         raise ValueError("landmark and times are for risks, which need every fit to be of a joint model.")
     if new is None and not (own and random_effects in (None, "subject")):
         raise ValueError("Give new, the rows to predict.")
+    if joint and not own and landmark is None:
+        raise ValueError("New subjects need a landmark, up to which they are known to be free of events.")
     common = _common_subjects(fits) if own and (new is None or joint) else np.arange(0)
     keys = ["marker", first._spec.group, first._spec.time] if new is None else None
     if new is None:

@@ -58,7 +58,8 @@ class PlugIn:
 
     def extreme_subjects(self, threshold: float = 2.0) -> pd.DataFrame:
         """As `Fit.extreme_subjects`: those whose conditional mode lies beyond `threshold` SDs of all the modes."""
-        table = extreme_table(self._problem, self._theta, threshold)
+        with np.errstate(invalid="ignore"):
+            table = extreme_table(self._problem, self._theta, threshold)
         absent = [self._likelihood.spec.effects[k] for k in self._estimates.zero]  # their modes are rounding error
         return table[~table["effect"].isin(absent)].reset_index(drop=True)
 

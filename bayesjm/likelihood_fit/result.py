@@ -147,7 +147,10 @@ class MLFit(PlugIn):
         which is true for a shift of 0.05 or a change of 0.02.
         """
         problem, own, summary = self._problem, self._maximum, self.summary()
-        rules = [quadrature.read_points(each, len(own.surface.rule.nodes)) for each in np.ravel(points or []).tolist()]
+        rules = [
+            quadrature.read_points(each, len(own.surface.rule.nodes))
+            for each in np.ravel([] if points is None else points).tolist()
+        ]
         rows: list[tuple[Any, ...]] = [
             (quadrature.describe(own.surface.rule), self.log_likelihood, 0.0, 0.0, "", "", False, self.converged)
         ]
