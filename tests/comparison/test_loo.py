@@ -90,7 +90,7 @@ def test_influence_matches_refits(fit, without):
     assert table["reliable"].all()
     for subject, (refit, *_) in without.items():
         expected, both = refit.summary(), (refit.summary(), fit.summary())
-        own = table.query("id == @subject").set_index(["part", "term"]).loc[expected.index]
+        own = table[table["id"] == subject].set_index(["part", "term"]).loc[expected.index]
         error = np.sqrt(own["mcse"] ** 2 + sum(each["sd"] ** 2 / each["ess_bulk"] for each in both))
         assert np.all(np.abs(own["mean_without"] - expected["mean"]) < 4 * error)
 
