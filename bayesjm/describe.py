@@ -23,6 +23,10 @@ class Description:
     counts: list[str]
     priors: list[tuple[str, str, str]]  # part, term and prior
 
+    @property
+    def headline(self) -> str:
+        return f"{self.title}: {'; '.join(self.counts)}"
+
     def __str__(self) -> str:
         part_width, term_width = (max(len(line[k]) for line in self.priors) for k in (0, 1))
         priors = [f"{part:{part_width}}  {term:{term_width}}  {text}" for part, term, text in self.priors]
@@ -117,8 +121,11 @@ def prior_lines(layout: Layout, priors: tuple[Prior, ...]) -> list[tuple[str, st
         if parameter.parent >= 0:
             if layout.parameters[place - 1].parent == parameter.parent:
                 continue
-            multiple = "a multiple of " * (parameter.variable == "baseline")
-            term, text = f"{term}, ...", f"Normal(mu=0, sigma={multiple}{layout.parameters[parameter.parent].term})"
+            scale = layout.parameters[parameter.parent].term
+            if parameter.variable == "baseline":
+                term, text = f"{term}, ...", f"Normal(mu=0, sigma=a multiple of {scale})"
+            else:  # a level's name may be a subject's
+                term, text = "each intercept", f"Normal(mu=0, sigma={scale})"
         elif parameter.variable == "corr":
             block = correlation_block(layout, place)
             eta = priors[block[-1, -2]].arguments[0]

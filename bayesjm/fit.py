@@ -3,24 +3,29 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayesjm import describe, storage
+from bayesjm.checks.compare import Check
 from bayesjm.checks.methods import Checks
 from bayesjm.comparison.methods import Comparisons
 from bayesjm.design.privacy import identifying_columns
+from bayesjm.files import replacing
 from bayesjm.inference import groups
 from bayesjm.inference.diagnostics import Diagnosis
 from bayesjm.inference.nuts import Draws
+from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import summarise, tidy
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import quantities
 from bayesjm.plots.methods import Plots
 from bayesjm.prediction.methods import Predictions
+from bayesjm.report import html, sections
 from bayesjm.risk.methods import Risks
 from bayesjm.summaries.methods import Summaries
 
@@ -42,8 +47,12 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         self._software = software or storage.software_versions()
 
     def __repr__(self) -> str:
-        table = self.summary(units=bool(self._spec.event)).to_string(float_format="{:.4g}".format)
-        return f"{self._description.title}: {'; '.join(self._description.counts)}\n\n{table}\n\n{self.diagnose()}"
+        table = html.readable(self.summary(units=bool(self._spec.event))).to_string()
+        return f"{self._description.headline}\n\n{table}\n\n{self.diagnose()}"
+
+    def _repr_html_(self) -> str:
+        headline = html.paragraphs([self._description.headline])
+        return html.join(headline, sections.estimates(self), sections.convergence(self.diagnose()))
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -99,6 +108,47 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
     def random_effects(self, *, summary: bool = True, ci_prob: float = 0.95) -> pd.DataFrame | xr.DataArray:
         """Each subject's posterior of b_i, keyed by id and effect; or, with ``summary=False``, its draws."""
         return tidy(self._effects, ci_prob) if summary else self._effects
+
+    def report(
+        self,
+        path: str | Path,
+        *,
+        title: str | None = None,
+        show_ids: bool = False,
+        replicates: int = 999,
+        random_seed: Seed = 0,
+        progressbar: bool = True,
+    ) -> None:
+        """Write one self-contained HTML page: the model, convergence, effects, shrinkage, both checks and the method.
+
+        Parameters
+        ----------
+        path
+            The file, usually ending in ``.html``.
+        title
+            By default, the kind of model and its markers.
+        show_ids
+            Label subjects in the plots, and list the most extreme. Otherwise the page holds no id.
+        replicates, random_seed, progressbar
+            For the checks. The seed is fixed by default, so that a fit gives one report.
+        """
+        designs = [marker.fixed for marker in self._spec.markers] + [e.covariates for e in [self._spec.event] if e]
+        if not show_ids and any(self._spec.group in design.variables for design in designs):
+            raise ValueError(
+                f"{self._spec.group!r} is a covariate, so the terms may name subjects. Pass show_ids=True."
+            )
+        with replacing(path) as draft:
+            checks: list[tuple[str, Check]] = []
+            if self._given_problem is not None and self.diagnose().usable:
+                options: dict[str, Any] = {
+                    "replicates": replicates,
+                    "random_seed": random_seed,
+                    "progressbar": progressbar,
+                }
+                checks.append(("Check of the random effects", self.check_random_effects(**options)))
+                checks.append(("Check of the observations", self.check_observations(**options)))
+            title = title or f"{self._description.title} of {', '.join(marker.name for marker in self._spec.markers)}"
+            draft.write_text(html.page(title, sections.report(self, checks, show_ids)), encoding="utf-8")
 
     def save(self, path: str | Path, *, prediction_only: bool = False) -> None:
         """Write the fit to one netCDF file, which `bayesjm.load` and ArviZ open. A failure leaves an old file whole.

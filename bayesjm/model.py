@@ -22,6 +22,7 @@ from bayesjm.inference.problem import Problem
 from bayesjm.inference.simulate import Simulator
 from bayesjm.likelihood.reported import Key, report, to_theta
 from bayesjm.likelihood_fit.result import MLFit, fit_ml
+from bayesjm.report import html, sections
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -43,6 +44,9 @@ class Model:
 
     def __repr__(self) -> str:
         return str(self._description)
+
+    def _repr_html_(self) -> str:
+        return html.join(html.heading(self._description.title, 4), sections.model(self._description, 4))
 
     @cached_property
     def pymc_model(self) -> "pm.Model":

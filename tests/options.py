@@ -11,7 +11,7 @@ import bayesjm as bj
 def several_markers(subjects, seed, **options):
     """Two markers with their own missing values, competing risks, value and slope, and an interaction."""
     rng = np.random.default_rng(seed)
-    sd, correlation = np.array([0.8, 0.3, 1.2]), np.array([[1, 0.3, 0.5], [0.3, 1, -0.2], [0.5, -0.2, 1]])
+    sd, correlation = np.array([0.8, 0.4, 1.8]), np.array([[1, 0.3, 0.5], [0.3, 1, -0.2], [0.5, -0.2, 1]])
     b0, b1, b2 = rng.multivariate_normal(np.zeros(3), correlation * np.outer(sd, sd), subjects).T[:, :, None]
     x = rng.integers(2, size=(subjects, 1))
 
@@ -22,11 +22,11 @@ def several_markers(subjects, seed, **options):
         return -0.3 + 0.2 * t + b2
 
     hazards = [
-        lambda t: -2.8 + np.log(1.3) + 0.3 * np.log(t) + 0.4 * x + (0.5 + 0.3 * x) * level(t) + 1.0 * (0.1 + b1),
-        lambda t: -2.3 + np.log(0.8) - 0.2 * np.log(t) + 0.5 * logit(t),
+        lambda t: -3.4 + np.log(1.3) + 0.3 * np.log(t) + 0.4 * x + (0.5 + 0.3 * x) * level(t) + 1.0 * (0.1 + b1),
+        lambda t: -2.6 + np.log(0.8) - 0.2 * np.log(t) + 0.5 * logit(t),
     ]
     stop, cause = oracle.event_times(rng, hazards, rng.uniform(3, 6, subjects))
-    time = np.arange(0, 6, 0.6)[None]
+    time = np.arange(0, 6, 0.25)[None]
     y, z = rng.normal(level(time), 0.4), rng.binomial(1, special.expit(logit(time))).astype(float)
     y[rng.random(y.shape) < 0.1], z[rng.random(z.shape) < 0.2] = np.nan, np.nan
     table = pd.DataFrame({"id": range(subjects), "stop": stop, "x": x[:, 0]})
@@ -45,7 +45,7 @@ def several_markers(subjects, seed, **options):
     )
     terms = "Intercept", "shape", "x", "value(y)", "value(y):x", "slope(y)", "value(z)"
     truth = {("y", "Intercept"): 0.5, ("y", "t"): 0.1, ("y", "sigma"): 0.4, ("z", "Intercept"): -0.3, ("z", "t"): 0.2}
-    for part, values in {"dead": (-2.8, 1.3, 0.4, 0.5, 0.3, 1.0, 0), "moved": (-2.3, 0.8, 0, 0, 0, 0, 0.5)}.items():
+    for part, values in {"dead": (-3.4, 1.3, 0.4, 0.5, 0.3, 1.0, 0), "moved": (-2.6, 0.8, 0, 0, 0, 0, 0.5)}.items():
         truth |= {(part, term): value for term, value in zip(terms, values, strict=True)}
     effects = "y: Intercept", "y: t", "z: Intercept"
     truth |= {("id", f"sd({effect})"): value for effect, value in zip(effects, sd, strict=True)}

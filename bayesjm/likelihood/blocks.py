@@ -30,28 +30,38 @@ class Block:
     constant: np.ndarray | None = None
 
 
+class _Store:
+    """Arrays end to end. Equal ones, such as an intercept's column or those that causes share, are kept once."""
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self._size = 0
+        self._known: dict[tuple[int, bytes], list[tuple[np.ndarray, int]]] = {}
+
+    def add(self, values: np.ndarray) -> int:
+        """Where the values begin."""
+        alike = self._known.setdefault((len(values), values[:: len(values) // 16 + 1].tobytes()), [])
+        for other, at in alike:
+            if other is values or np.array_equal(other, values):
+                return at
+        alike.append((values, self._size))
+        self.arrays.append(values)
+        self._size += len(values)
+        return self._size - len(values)
+
+
 def pack(blocks: list[Block], subjects: int, effects: int) -> Rows:
-    """A column that several terms share, as the causes of an event do, is stored once."""
     start = np.zeros((len(blocks), subjects + 1), np.int64)
     uses, constant = np.zeros((len(blocks), 1 + effects), bool), np.zeros(subjects)
-    columns: list[np.ndarray] = []
-    levels: list[np.ndarray] = []
-    stored: dict[int, int] = {}
-
-    def store(values: np.ndarray, into: list[np.ndarray]) -> int:
-        if id(values) not in stored:
-            stored[id(values)] = sum(map(len, into))
-            into.append(values)
-        return stored[id(values)]
-
+    columns, levels = _Store(), _Store()
     terms, first = [], 0
     for k, block in enumerate(blocks):
         start[k] = first + np.searchsorted(block.subject, np.arange(subjects + 1))
         if block.constant is not None:
             constant += np.bincount(block.subject, block.constant, subjects)
         for term in block.terms:
-            level_shift = NO_LEVELS if term.level is None else store(term.level, levels) - first
-            terms.append((store(term.column, columns) - first, term.place, term.other, 1 + term.effect, level_shift))
+            level_shift = NO_LEVELS if term.level is None else levels.add(term.level) - first
+            terms.append((columns.add(term.column) - first, term.place, term.other, 1 + term.effect, level_shift))
             uses[k, 1 + term.effect] = True
         first += len(block.subject)
 
@@ -64,8 +74,8 @@ def pack(blocks: list[Block], subjects: int, effects: int) -> Rows:
         uses,
         np.cumsum([0, *(len(block.terms) for block in blocks)]),
         np.array(terms, np.int64).reshape(-1, 5),
-        joined(columns, np.float64),
-        joined(levels, np.int64),
+        joined(columns.arrays, np.float64),
+        joined(levels.arrays, np.int64),
         joined([block.subject for block in blocks], np.int64),
         joined([block.y for block in blocks], np.float64),
         joined([block.n for block in blocks], np.float64),
