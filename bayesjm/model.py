@@ -146,7 +146,8 @@ class Model:
 
         Returns
         -------
-        The visits of a GLMM, or the visits and the subjects of a joint model, ready to build the same model on.
+        DataFrame or tuple[DataFrame, DataFrame]
+            The visits of a GLMM, or the visits and the subjects of a joint model, ready to build the same model on.
         """
         rng, theta = np.random.default_rng(random_seed), to_theta(self._likelihood, parameters)
         table, spec = self._problem.prior_table, self._likelihood.spec

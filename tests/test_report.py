@@ -65,7 +65,10 @@ def test_the_page_is_whole_inert_and_anonymous(fit, tmp_path, monkeypatch):
 
 
 def test_ids_on_request(sleep_fit, tmp_path):
-    assert sleep_fit.extreme_subjects().id.astype(str)[0] in written(sleep_fit, tmp_path, show_ids=True).text.split("extreme")[1]
+    assert (
+        sleep_fit.extreme_subjects().id.astype(str)[0]
+        in written(sleep_fit, tmp_path, show_ids=True).text.split("extreme")[1]
+    )
 
 
 def test_notebook_displays_keep_text_as_text(model, fit):

@@ -48,7 +48,8 @@ def compare(
 
     Returns
     -------
-    ArviZ's table, unrounded, the best fit first. Read ``elpd_diff`` against its standard error ``dse``.
+    DataFrame
+        ArviZ's table, unrounded, the best fit first. Read ``elpd_diff`` against its standard error ``dse``.
 
     Raises
     ------

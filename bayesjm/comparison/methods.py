@@ -56,8 +56,9 @@ class Comparisons(Posterior):
 
         Returns
         -------
-        ArviZ's result: ``elpd``, ``se``, ``p``, and ``elpd_i`` and ``pareto_k`` by id. It also has ``refitted``, the
-        ids whose k is shown as 0 for that reason, and ``quadrature_error``, the measured error of ``elpd``.
+        ELPDData
+            ArviZ's result: ``elpd``, ``se``, ``p``, and ``elpd_i`` and ``pareto_k`` by id. It also has ``refitted``,
+            the ids whose k is shown as 0 for that reason, and ``quadrature_error``, the measured error of ``elpd``.
         """
         left_out = self._left_out(draws, cores, executor, progressbar)
         return left_out.loo(self._refits(left_out, refit, random_seed, cores, executor, progressbar))
@@ -76,9 +77,11 @@ class Comparisons(Posterior):
 
         Returns
         -------
-        A row for each ``id``, ``part`` and ``term``, the largest first: ``mean_without``; the ``shift`` from the mean
-        with everyone, with its Monte Carlo error ``mcse``; and ``shift_in_sds``, in posterior SDs. ``reliable`` is
-        False where ``pareto_k`` is too high and the subject was not ``refitted``: such a shift is usually too small.
+        DataFrame
+            A row for each ``id``, ``part`` and ``term``, the largest first: ``mean_without``; the ``shift`` from the
+            mean with everyone, with its Monte Carlo error ``mcse``; and ``shift_in_sds``, in posterior SDs.
+            ``reliable`` is False where ``pareto_k`` is too high and the subject was not ``refitted``: such a shift is
+            usually too small.
         """
         left_out = self._left_out(draws, cores, executor, progressbar)
         return left_out.influence(self._refits(left_out, refit, random_seed, cores, executor, progressbar))
@@ -88,8 +91,9 @@ class Comparisons(Posterior):
 
         Returns
         -------
-        Indexed as `summary`: the sensitivity to the ``prior`` and to the ``likelihood``, and a ``diagnosis``. Both
-        above `threshold` suggest a conflict of prior and data; the prior's alone, that the data say little.
+        DataFrame
+            Indexed as `summary`: the sensitivity to the ``prior`` and to the ``likelihood``, and a ``diagnosis``. Both
+            above `threshold` suggest a conflict of prior and data; the prior's alone, that the data say little.
         """
         self._refuse_additions("prior_sensitivity()")
         left_out, known = self._left_out(None, None, None, progressbar), quantities(self._likelihood)

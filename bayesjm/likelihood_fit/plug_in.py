@@ -38,8 +38,10 @@ class PlugIn:
 
         Returns
         -------
-        A row for each ``id`` and ``effect``: the conditional ``mode``, which is lme4's ``ranef``, and the conditional
-        ``mean`` and ``sd``. Where b is not normal there may be several modes, and that column is left out.
+        DataFrame
+            A row for each ``id`` and ``effect``: the conditional ``mode``, which is lme4's ``ranef``, and the
+            conditional ``mean`` and ``sd``. Where b is not normal there may be several modes, and that column is left
+            out.
         """
         fitted, spec = self._problem.marginal(self._theta), self._likelihood.spec
         keys = pd.MultiIndex.from_product([self._problem.cohort.ids, spec.effects], names=["id", "effect"])
@@ -105,9 +107,10 @@ class PlugIn:
 
         Returns
         -------
-        The rows' keys, ``target`` and ``estimate``. For ``"zero"`` and ``"marginal"``, also the delta method's ``se``,
-        and ``lower`` and ``upper``, formed on the link scale. ``"subject"`` is at the conditional mode and has no
-        interval: `Fit.predict` gives one that allows for both θ and b_i.
+        DataFrame
+            The rows' keys, ``target`` and ``estimate``. For ``"zero"`` and ``"marginal"``, also the delta method's
+            ``se``, and ``lower`` and ``upper``, formed on the link scale. ``"subject"`` is at the conditional mode and
+            has no interval: `Fit.predict` gives one that allows for both θ and b_i.
         """
         spec, z = self._likelihood.spec, critical_value(ci_prob)
         steps.require_choice("random_effects", random_effects, ("subject", "marginal", "zero"))

@@ -90,9 +90,10 @@ class MLFit(PlugIn):
 
         Returns
         -------
-        ``estimate``; ``se``, from the observed information of all parameters; ``lower`` and ``upper``; and, for
-        coefficients, the Wald ``z`` and ``p_value``. `se` is NaN on a boundary, and infinite for a parameter that the
-        data do not determine.
+        DataFrame
+            ``estimate``; ``se``, from the observed information of all parameters; ``lower`` and ``upper``; and, for
+            coefficients, the Wald ``z`` and ``p_value``. `se` is NaN on a boundary, and infinite for a parameter that
+            the data do not determine.
         """
         estimates = self._estimates
         tested = np.isfinite(estimates.se) & [q.variable in ("beta", "gamma", "alpha") for q in estimates.quantities]
@@ -118,8 +119,9 @@ class MLFit(PlugIn):
 
         Returns
         -------
-        ``estimate``, ``lower`` and ``upper``. An end is the parameter's own bound if the likelihood never falls far
-        enough, and NaN, with a warning, if the profile could not be followed.
+        DataFrame
+            ``estimate``, ``lower`` and ``upper``. An end is the parameter's own bound if the likelihood never falls far
+            enough, and NaN, with a warning, if the profile could not be followed.
         """
         z, estimates, places = critical_value(ci_prob), self._estimates, self._find(terms)
         if not self.converged:
@@ -142,9 +144,10 @@ class MLFit(PlugIn):
 
         Returns
         -------
-        A row for this fit and one for each refit: ``rule``, ``log_likelihood``, its ``change``, the
-        ``largest_shift`` of an estimate in standard errors, that estimate's ``part`` and ``term``, and ``matters``,
-        which is true for a shift of 0.05 or a change of 0.02.
+        DataFrame
+            A row for this fit and one for each refit: ``rule``, ``log_likelihood``, its ``change``, the
+            ``largest_shift`` of an estimate in standard errors, that estimate's ``part`` and ``term``, and ``matters``,
+            which is true for a shift of 0.05 or a change of 0.02.
         """
         problem, own, summary = self._problem, self._maximum, self.summary()
         rules = [

@@ -69,8 +69,9 @@ class Predictions(Posterior):
 
         Returns
         -------
-        A row for each row of `new`, in its order and with its index: the id and covariates, ``target``, ``mean``,
-        ``sd``, ``lower`` and ``upper``. With `history`, ``visits`` counts the subject's visits that were used.
+        DataFrame or DataArray
+            A row for each row of `new`, in its order and with its index: the id and covariates, ``target``, ``mean``,
+            ``sd``, ``lower`` and ``upper``. With `history`, ``visits`` counts the subject's visits that were used.
 
         Notes
         -----

@@ -63,9 +63,10 @@ class Risks(PopulationRisks):
 
         Returns
         -------
-        A row for each ``id`` and ``time``, with ``mean``, ``sd``, ``lower`` and ``upper``. ``extrapolated`` marks
-        times past the last follow-up, where a spline or piecewise baseline keeps its last value, and a Weibull one
-        and the markers follow their formulas.
+        DataFrame or DataArray
+            A row for each ``id`` and ``time``, with ``mean``, ``sd``, ``lower`` and ``upper``. ``extrapolated`` marks
+            times past the last follow-up, where a spline or piecewise baseline keeps its last value, and a Weibull one
+            and the markers follow their formulas.
         """
         states = self._states(history, event_data, ids, landmark, times, draws, random_seed)
         return dynamic.gather(map(dynamic.survival, states), summary, ci_prob)
@@ -165,10 +166,11 @@ class Risks(PopulationRisks):
 
         Returns
         -------
-        A DataFrame with a row for each ``cause`` and ``metric``: ``"auc"``, ``"brier"``, and ``"ipa"``, which is
-        1 - Brier / the Brier score of one risk for all. ``mean`` is the estimate. With `versus`, the key ``fit`` is
-        ``"this"``, ``"versus"`` or their ``"difference"``. It also has ``calibration()``, ``plot_calibration()``
-        and ``predictions``.
+        Accuracy
+            A DataFrame with a row for each ``cause`` and ``metric``: ``"auc"``, ``"brier"``, and ``"ipa"``, which is 1
+            - Brier / the Brier score of one risk for all. ``mean`` is the estimate. With `versus`, the key ``fit`` is
+            ``"this"``, ``"versus"`` or their ``"difference"``. It also has ``calibration()``, ``plot_calibration()``
+            and ``predictions``.
         """
         fits: dict[str, Posterior] = {"this": self} if versus is None else {"this": self, "versus": versus}
         options = folds, replicates, draws, ci_prob, random_seed, progressbar

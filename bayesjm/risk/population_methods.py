@@ -43,8 +43,9 @@ class PopulationRisks(Posterior):
 
         Returns
         -------
-        A row for each ``cause``, ``stratum`` if there are strata, and ``time``, with ``mean``, ``sd``, ``lower``,
-        ``upper`` and ``extrapolated``.
+        DataFrame or DataArray
+            A row for each ``cause``, ``stratum`` if there are strata, and ``time``, with ``mean``, ``sd``, ``lower``,
+            ``upper`` and ``extrapolated``.
         """
         draws = baseline(self, times, cumulative, centred)
         return dynamic.table(draws, ci_prob) if summary else draws
@@ -100,7 +101,8 @@ class PopulationRisks(Posterior):
 
         Returns
         -------
-        A row for each value of `by` and ``time``, with ``mean``, ``sd``, ``lower``, ``upper`` and ``extrapolated``.
+        DataFrame or DataArray
+            A row for each value of `by` and ``time``, with ``mean``, ``sd``, ``lower``, ``upper`` and ``extrapolated``.
         """
         result = dynamic.survival(standardise(self, by, values, reference, data, landmark, times, draws, random_seed))
         return dynamic.table(result, ci_prob) if summary else result

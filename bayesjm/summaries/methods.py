@@ -40,9 +40,10 @@ class Summaries(Predictions):
 
         Returns
         -------
-        ``part``, ``term``, ``measure``, ``target``, ``median``, ``mean``, ``sd``, ``lower`` and ``upper``; or, with
-        ``summary=False``, the draws. Quote the median, since a ratio's posterior is skewed. A probit marker has no
-        rows, and nor has a Gaussian one unless its response is written ``log(y)``.
+        DataFrame or DataArray
+            ``part``, ``term``, ``measure``, ``target``, ``median``, ``mean``, ``sd``, ``lower`` and ``upper``; or, with
+            ``summary=False``, the draws. Quote the median, since a ratio's posterior is skewed. A probit marker has no
+            rows, and nor has a Gaussian one unless its response is written ``log(y)``.
         """
         return effects.result(*effects.ratios(self), summary, ci_prob)
 
@@ -81,8 +82,9 @@ class Summaries(Predictions):
 
         Returns
         -------
-        A pair of rows for each comparison, whose ``target`` is ``"conditional"`` and then ``"marginal"``. In a joint
-        model the latter is for a cohort in which nobody dies.
+        DataFrame or DataArray
+            A pair of rows for each comparison, whose ``target`` is ``"conditional"`` and then ``"marginal"``. In a
+            joint model the latter is for a cohort in which nobody dies.
         """
         return effects.result(*contrasts(self, variable, values, at, marker, measure, marginal), summary, ci_prob)
 
@@ -101,7 +103,8 @@ class Summaries(Predictions):
 
         Returns
         -------
-        A row for each variance, covariance, SD and correlation, keyed by ``quantity``, ``effect`` and ``other``.
+        DataFrame or DataArray
+            A row for each variance, covariance, SD and correlation, keyed by ``quantity``, ``effect`` and ``other``.
         """
         if summary and not matrix:
             return effects.result(*effects.covariance(self), summary, ci_prob)
@@ -122,16 +125,17 @@ class Summaries(Predictions):
 
         Returns
         -------
-        A row for each ``id`` and ``effect``. All estimates are deviations from the fixed effects.
+        DataFrame
+            A row for each ``id`` and ``effect``. All estimates are deviations from the fixed effects.
 
-        - ``visits``: the measurements of that effect's marker.
-        - ``unpooled``, ``unpooled_se``: the maximum of the subject's own markers' likelihood. They are NaN, and
-          ``unpooled_exists`` is False, where the visits are too few or the maximum is at infinity.
-        - ``marker_only``, ``marker_only_sd``: in a joint model, ``eb`` without the event record.
-        - ``eb``, ``eb_sd``: the mean and SD of b_i given the subject's data and the plugged-in θ.
-        - ``shrinkage``: ``eb_sd``² over the population variance, from 0 (the data decide) to 1 (they say nothing). For
-          a Gaussian random intercept it is σ² / (σ² + n τ²).
-        - ``mean``, ``sd``, ``lower``, ``upper``: the full posterior, which allows for the uncertainty of θ.
+            - ``visits``: the measurements of that effect's marker.
+            - ``unpooled``, ``unpooled_se``: the maximum of the subject's own markers' likelihood. They are NaN, and
+              ``unpooled_exists`` is False, where the visits are too few or the maximum is at infinity.
+            - ``marker_only``, ``marker_only_sd``: in a joint model, ``eb`` without the event record.
+            - ``eb``, ``eb_sd``: the mean and SD of b_i given the subject's data and the plugged-in θ.
+            - ``shrinkage``: ``eb_sd``² over the population variance, from 0 (the data decide) to 1 (they say nothing).
+              For a Gaussian random intercept it is σ² / (σ² + n τ²).
+            - ``mean``, ``sd``, ``lower``, ``upper``: the full posterior, which allows for the uncertainty of θ.
         """
         table = shrinkage_table(self._problem, plug_in(self, parameters))
         return pd.concat([table, summarise(self._draws.effects.reshape(-1, len(table)), ci_prob)], axis=1)
@@ -144,8 +148,9 @@ class Summaries(Predictions):
 
         Returns
         -------
-        ``id``, ``effect``, ``visits``, the ``estimate``, and that over the SD of the estimates (``z``) and over the
-        population SD (``z_population``).
+        DataFrame
+            ``id``, ``effect``, ``visits``, the ``estimate``, and that over the SD of the estimates (``z``) and over the
+            population SD (``z_population``).
         """
         return extreme_table(self._problem, plug_in(self, parameters), threshold)
 
@@ -154,8 +159,9 @@ class Summaries(Predictions):
 
         Returns
         -------
-        ``id``, ``component`` (numbered as in the summary, by increasing mean of the first effect), ``probability``
-        and ``most_likely``. The probability already allows for the uncertainty of θ, and so has no interval.
+        DataFrame
+            ``id``, ``component`` (numbered as in the summary, by increasing mean of the first effect), ``probability``
+            and ``most_likely``. The probability already allows for the uncertainty of θ, and so has no interval.
         """
         return effects.membership(self)
 
@@ -191,10 +197,11 @@ class Summaries(Predictions):
 
         Returns
         -------
-        For markers, the measurements in the order of the data: ``marker``, ``id``, ``row`` (the position there),
-        ``observed`` and ``fitted``. For events: ``cause``, ``id``, ``time`` and ``event``. Then ``mean``, ``sd``,
-        ``lower``, ``upper`` and ``one_draw``. Means are shrunk towards 0. It is ``one_draw``, the residuals at a
-        single posterior draw, that should look standard normal (quantile) or censored exponential (Cox-Snell).
+        DataFrame or DataArray
+            For markers, the measurements in the order of the data: ``marker``, ``id``, ``row`` (the position there),
+            ``observed`` and ``fitted``. For events: ``cause``, ``id``, ``time`` and ``event``. Then ``mean``, ``sd``,
+            ``lower``, ``upper`` and ``one_draw``. Means are shrunk towards 0. It is ``one_draw``, the residuals at a
+            single posterior draw, that should look standard normal (quantile) or censored exponential (Cox-Snell).
         """
         require_choice("kind", kind, MARKER_KINDS + EVENT_KINDS)
         targets = ("subject", "zero", "marginal") if kind == "response" else ("subject",)
@@ -219,6 +226,7 @@ class Summaries(Predictions):
 
         Returns
         -------
-        A row for each marker: ``marker``, ``family``, ``chi_square``, ``df`` and ``ratio``.
+        DataFrame
+            A row for each marker: ``marker``, ``family``, ``chi_square``, ``df`` and ``ratio``.
         """
         return overdispersion_table(self._problem, plug_in(self, parameters), choose_markers(self._spec, marker))

@@ -40,13 +40,15 @@ def test_posterior_against_numerical_integration():
     assert first["mean"] == pytest.approx(effect, abs=4 * first["sd"] / np.sqrt(summary.ess_tail.min()))
 
 
-def test_the_seed_alone_decides_the_draws(sleep_model):
+def test_the_seed_alone_decides_the_draws_and_the_check(sleep_model, sleep_fit):
     fit = sleep_model.fit(**SHORT)
     with (
-        LocalCluster(1, host="127.0.0.1", dashboard_address=None, threads_per_worker=1) as cluster,
+        LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", threads_per_worker=1) as cluster,
         Client(cluster) as client,
     ):
         distributed = sleep_model.fit(**SHORT, executor=client)
+        checks = [sleep_fit.check_random_effects(random_seed=1, executor=each) for each in (client, None)]
+    assert checks[0].statistics().equals(checks[1].statistics())
     for other in (distributed, sleep_model.fit(**SHORT, cores=1)):
         assert other.idata.equals(fit.idata)
     assert not sleep_model.fit(**SHORT | {"random_seed": 6}).summary().equals(fit.summary())
