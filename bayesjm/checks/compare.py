@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from textwrap import fill
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,10 @@ from scipy import special, stats
 from bayesjm.checks import ranks
 from bayesjm.checks.adjust import FLOOR, Adjustment
 from bayesjm.checks.replicates import Key, Measured
+from bayesjm.report import html
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _RESAMPLES = 24
 
@@ -181,6 +186,12 @@ class Check:
         formats = {"p_value": "{:.3f}".format, "mcse": "{:.3f}".format}
         table = self.summary().to_string(float_format="{:.3g}".format, formatters=formats)
         return "\n\n".join([table, *(fill(paragraph, 100, break_on_hyphens=False) for paragraph in self.reading)])
+
+    def _repr_html_(self) -> str:
+        return html.join(html.table(self.summary()), html.paragraphs(self.reading))
+
+    def plot(self) -> "Figure":
+        raise NotImplementedError
 
     @property
     def _index(self) -> pd.MultiIndex:

@@ -106,7 +106,7 @@ class Checks(Posterior):
         ----------
         time
             The covariate along which to follow the markers. By default it is the model's `time`; without one, the
-            only covariate that changes within a subject, or else the order of a subject's visits.
+            first number that changes within a subject, a random slope's by preference; or else all visits are pooled.
         bins
             The most intervals to cut it into, with about equally many visits in each.
         """

@@ -13,7 +13,7 @@ _FEWEST_VISITS = 10  # in an interval, on average
 
 @dataclass(frozen=True)
 class Timeline:
-    column: str | None  # None for the order of a subject's visits
+    column: str | None  # None if nothing says when a visit was: the order of the rows must not matter
     edges: np.ndarray  # between the intervals
     centres: np.ndarray
 
@@ -32,7 +32,7 @@ class Timeline:
 
     @property
     def name(self) -> str:
-        return self.column or "visit number"
+        return self.column or "all visits"
 
     def bin(self, cohort: Cohort) -> np.ndarray:
         """Each visit's interval."""
@@ -44,10 +44,11 @@ def _choose(spec: Spec, cohort: Cohort, column: str | None) -> str | None:
     numeric = changing + list(cohort.subjects.select_dtypes("number"))
     if column is not None and column not in numeric:
         raise ValueError(f"time must be a numeric covariate of the model ({few(numeric, 20)}), not {column!r}.")
-    return column or spec.time or (changing[0] if len(changing) == 1 else None)
+    designs = [design for marker in spec.markers for design in marker.random] + [m.fixed for m in spec.markers]
+    return column or spec.time or next((name for each in designs for name in each.variables if name in changing), None)
 
 
 def _times(cohort: Cohort, column: str | None) -> np.ndarray:
     if column is None:
-        return 1.0 + np.arange(len(cohort.subject)) - cohort.start[cohort.subject]
+        return np.zeros(len(cohort.subject))
     return cohort.visits[column].to_numpy() if column in cohort.visits else cohort.frame()[column].to_numpy()

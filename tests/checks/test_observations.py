@@ -71,3 +71,14 @@ def test_the_axis_is_a_numeric_covariate(epilepsy_fit):
     for wrong, message in [({"time": "week"}, "visit_c"), ({"bins": 1}, "at least 2")]:
         with pytest.raises(ValueError, match=message):
             epilepsy_fit.check_observations(**wrong)
+
+
+def test_without_a_time_the_order_of_the_rows_is_not_taken_for_one():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.arange(300) // 5, "y": rng.normal(np.repeat(rng.normal(size=60), 5))}).sort_values(
+        "y"
+    )
+    check = bj.glmm("y ~ 1 + (1 | id)", data).fit(**QUIET).check_observations(replicates=199, **QUIET)
+    assert check.p_value > 0.01
+    assert check.curves().set_index("statistic").loc["mean_over_time", "observed"] == pytest.approx(data.y.mean())
+    assert check.plot().axes
