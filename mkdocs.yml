@@ -29,7 +29,7 @@ plugins:
             show_root_full_path: false
             show_source: false
 nav:
-  - index.md
+  - Start: index.md
   - Guides:
       - data.md
       - formulas.md

@@ -177,9 +177,9 @@ class _Defaults:
                 self._set(place, *_DEGREES_OF_FREEDOM)
             elif spec.distribution == "skewnormal":
                 self._set(place, Prior("Normal", (0.0, 3.0)), 1.0)
-            elif k < spec.components - 1:  # the shares of a Dirichlet(4, ..., 4), which keeps every component in use
+            elif k < spec.components - 1:  # the shares of a Dirichlet(2, ..., 2)
                 later = spec.components - 1 - k
-                self._set(place, Prior("Beta", (4.0, 4.0 * later), (0.0, 1.0)), 1 / (1 + later))
+                self._set(place, Prior("Beta", (2.0, 2.0 * later), (0.0, 1.0)), 1 / (1 + later))
             elif self.layout.parameters[place].bounds == POSITIVE:  # in SDs within a component; 0 would merge two
                 self._set(place, Prior("Gamma", (4.0, 1.25), POSITIVE), 2.5)
             else:
