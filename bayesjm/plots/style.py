@@ -28,6 +28,8 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
 
     @wraps(draw)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        # This loads the backend. Jupyter's turns on the display of figures as it loads, which the context would undo.
+        plt.draw_if_interactive()
         with mpl.rc_context(_STYLE):
             return draw(*args, **kwargs)
 
