@@ -71,9 +71,10 @@ def _group(ax: Axes, timeline: Timeline, title: str, subject: np.ndarray, target
 @styled
 def subjects(timeline: Timeline, curves: list[tuple[int, dict[str, pd.DataFrame]]], show_ids: bool) -> Figure:
     cohort, spec = timeline.cohort, timeline.fit._spec
-    columns = min(len(curves), max(4, round(np.sqrt(len(curves)))))
+    rows = -(-len(curves) // max(4, round(np.sqrt(len(curves)))))
+    columns = -(-len(curves) // rows)  # six panels are 3 + 3, not 4 + 2
     size = (2.5, 2.1) if len(curves) > 4 else (max(6.0 / columns, 2.5), 3.4)
-    figure, axes = grid(-(-len(curves) // columns), columns, size, sharex=True, sharey=True)
+    figure, axes = grid(rows, columns, size, sharex=True, sharey=True)
     for number, (ax, (i, curve)) in enumerate(zip(axes.flat, curves, strict=False), 1):
         own = slice(cohort.start[i], cohort.start[i + 1])
         _band(ax, curve["subject"], MODEL, "this subject's mean, 95% interval")

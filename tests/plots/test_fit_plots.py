@@ -69,6 +69,10 @@ def test_subjects_show_their_own_data_and_curve(sleep_fit):
     assert np.all(np.abs(line(ax, "this subject")[[0, -1], 1] - ends["mean"]) < 4 * ends["sd"] / np.sqrt(500))
 
 
+def test_subjects_fill_their_rows_evenly(sleep_fit):
+    assert sleep_fit.plot_subjects(count=6).axes[0].get_gridspec().get_geometry() == (2, 3)
+
+
 def test_points_are_the_tables_numbers(sleep_fit):
     table = sleep_fit.shrinkage()
     for plot, label, column in [("shrinkage", "unpooled", "unpooled"), ("effects", "posterior means", "mean")]:
