@@ -45,6 +45,11 @@ class Marker:
     def effects(self) -> tuple[str, ...]:
         return tuple(column for design in self.random for column in design.columns)
 
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        """Those of its trajectory: the fixed one, and then the random ones."""
+        return self.fixed, *self.random
+
 
 @dataclass(frozen=True)
 class HazardLink:

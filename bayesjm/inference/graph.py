@@ -21,7 +21,6 @@ from bayesjm.inference.priors import KINDS, Prior, constrain, mixed_sd, unconstr
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.target import entry_term
 from bayesjm.kernels.subject_terms import subject_terms
-from bayesjm.kernels.whitening import Whitening
 from bayesjm.likelihood.reported import report
 
 
@@ -31,8 +30,8 @@ class Subjects(Op):
     itypes = [pt.dvector, pt.dmatrix, pt.dmatrix]
     otypes = [pt.dscalar, pt.dmatrix, pt.dvector, pt.dmatrix]
 
-    def __init__(self, problem: Problem, whitening: Whitening) -> None:
-        self.problem, self.whitening = problem, whitening
+    def __init__(self, pilot: Pilot) -> None:
+        self.problem, self.whitening, self.entry_rule = pilot.problem, pilot.whitening, pilot.entry_rule()
 
     def evaluate(self, theta: np.ndarray, z: np.ndarray, d_b: np.ndarray) -> tuple[np.ndarray, ...]:
         problem, theta = self.problem, np.array(theta)
@@ -42,7 +41,7 @@ class Subjects(Op):
         b, d_u = np.empty_like(z), np.zeros_like(theta)
         with np.errstate(all="ignore"):
             u = unconstrain(problem.likelihood, problem.prior_table, theta)
-            value, d_theta = entry_term(problem, theta)
+            value, d_theta = entry_term(problem, theta, self.entry_rule)
             fixed = problem.rows, problem.likelihood.effects, self.whitening
             value += subject_terms(*fixed, 1, theta, u, z, b, np.empty(b.shape[1]), d_theta, d_u, d_z)
             with suppress(np.linalg.LinAlgError):  # only at the edge of θ's range, where the density is not finite
@@ -135,7 +134,7 @@ def build(problem: Problem) -> pm.Model:
     with pm.Model(coords=coords) as model:
         theta = pm.Deterministic("theta", _theta(problem, mode, model), dims="parameter")
         z = pm.Flat("z", dims=("id", "effect"))
-        outputs: Any = Subjects(problem, pilot.whitening)(theta, z, pt.zeros_like(z))
+        outputs: Any = Subjects(pilot)(theta, z, pt.zeros_like(z))
         pm.Potential("likelihood", outputs[0])
         pm.Deterministic("b", outputs[1], dims=("id", "effect"))
         for name, places in variables.items():

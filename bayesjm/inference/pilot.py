@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from bayesjm.inference.conditional import Conditional, rule_for
+from bayesjm.inference.conditional import Conditional, conditional, rule_for
 from bayesjm.inference.priors import constrain, unconstrain
 from bayesjm.inference.problem import Problem
+from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.posterior import Coordinates
 from bayesjm.kernels.priors import NORMAL, STUDENT
 from bayesjm.kernels.whitening import Whitening
@@ -56,6 +57,22 @@ class Pilot:
         gradient = d_prior + scores.sum(axis=0)
         value = prior + fitted.log_marginal.sum()
         return Point(u, theta, value if np.isfinite(value + gradient.sum()) else -np.inf, gradient, scores, fitted)
+
+    def entry_rule(self) -> Rule:
+        """The cheapest rule for survival to entry whose mode is within 0.1 posterior SDs of the finest rule's."""
+        likelihood, rows = self.problem.likelihood, self.problem.entry_rows
+        rules = [rule_for(likelihood, effort) for effort in ("rough", "standard", "fine")]
+        if rows is None:
+            return rules[0]
+        jacobian = constrain(self.table, self.mode.u)[1]
+        *scores, best = (
+            conditional(likelihood, rows, self.mode.theta, rule, score_groups=1).score[0] for rule in rules
+        )
+        for rule, score in zip(rules, scores, strict=False):
+            shift = self.root @ ((score - best) @ jacobian @ self.root)
+            if np.all(np.abs(shift) <= 0.1 * np.linalg.norm(self.root, axis=1)):
+                return rule
+        return rules[-1]
 
     def coordinates(self) -> Coordinates:
         children, centre, root = self.children, self.mode.u.copy(), self.root.copy()

@@ -117,7 +117,7 @@ def mixed_sd(layout: Layout, priors: tuple[Prior, ...], place: int, theta: Any) 
     columns: dict[int, Any] = defaultdict(float)
     for i, weight in priors[place].mix:
         length = weight * theta[layout.sd[i]]
-        for j in np.flatnonzero(layout.partial[i] >= 0):
+        for j in np.flatnonzero(layout.partial[i] >= 0).tolist():
             partial = theta[layout.partial[i, j]]
             columns[j], length = columns[j] + length * partial, length * (1 - partial**2) ** 0.5
         columns[i] = columns[i] + length

@@ -7,18 +7,18 @@ from functools import partial
 import numba
 import numpy as np
 
-from bayesjm.inference.conditional import conditional, rule_for
+from bayesjm.inference.conditional import conditional
 from bayesjm.inference.pilot import Pilot
 from bayesjm.inference.problem import Problem
+from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.jit import announce
 from bayesjm.kernels.posterior import log_posterior
 
 
-def entry_term(problem: Problem, theta: np.ndarray) -> tuple[float, np.ndarray]:
+def entry_term(problem: Problem, theta: np.ndarray, rule: Rule) -> tuple[float, np.ndarray]:
     """Minus the log probability that every subject survives to entry, and its gradient."""
     if problem.entry_rows is None:
         return 0.0, np.zeros(len(theta))
-    rule = rule_for(problem.likelihood, "rough")
     entry = conditional(problem.likelihood, problem.entry_rows, theta, rule, score_groups=1)
     return -float(entry.log_marginal.sum()), -entry.score[0]
 
@@ -47,7 +47,7 @@ class Target:
         if self.copies > 1:
             self.rows = problem.likelihood.rows(problem.cohort.repeat(self.copies))
         pilot = Pilot(problem, self.copies)
-        self.whitening, self.coordinates = pilot.whitening, pilot.coordinates()
+        self.whitening, self.coordinates, self.entry_rule = pilot.whitening, pilot.coordinates(), pilot.entry_rule()
         self.size = len(problem.start) + self.whitening.pull.size // self.copies
 
     def bind(self) -> tuple[Callable[[np.ndarray], tuple[float, np.ndarray]], State]:
@@ -70,7 +70,7 @@ class Target:
             if not np.isfinite(value):
                 return value, gradient
             with np.errstate(all="ignore"):
-                entry, further[:] = entry_term(problem, theta)
+                entry, further[:] = entry_term(problem, theta, self.entry_rule)
             value, gradient = density(position)
             return value + entry, gradient
 

@@ -36,7 +36,7 @@ class Trajectory:
 
     def area(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         spans = whole(np.zeros_like(time), time).cut(marker_knots(self.marker, self.time_column))
-        spans = spans.cut_at_changes(self.cohort, subject, self.time_column, 0.0)
+        spans = spans.cut_at_changes(self.cohort, subject, self.time_column, self.marker.designs)
         span, node, weight = spans.nodes(5)
         owner = spans.owner[span]
         return np.array([np.bincount(owner, weight * row, len(time)) for row in self.value(subject[owner], node)])
@@ -46,7 +46,7 @@ class Trajectory:
         return self.area(subject, time) / time
 
     def _columns(self, frame: pd.DataFrame) -> np.ndarray:
-        matrices = [design.matrix(frame).T for design in (self.marker.fixed, *self.marker.random)]
+        matrices = [design.matrix(frame).T for design in self.marker.designs]
         return np.concatenate([*matrices, np.ones((1, len(frame)))])
 
 
@@ -66,4 +66,4 @@ FEATURES = {
 
 def marker_knots(marker: Marker, time_column: str) -> np.ndarray:
     """The times at which the marker's trajectory may not be smooth."""
-    return np.unique([knot for design in (marker.fixed, *marker.random) for knot in design.knots(time_column)])
+    return np.unique([knot for design in marker.designs for knot in design.knots(time_column)])

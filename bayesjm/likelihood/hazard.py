@@ -27,8 +27,12 @@ class Hazard:
         """Cut each subject's interval where its hazard is not smooth, and wherever it is too long."""
         beyond = np.arange(1, np.max(stop, initial=0) / self.horizon * PANELS - PANELS) / PANELS
         spans = whole(start, stop).cut(np.union1d(self._breaks, self.horizon * (1 + beyond)))
-        for lag in sorted({0.0, *(link.association.lag for link in self.event.links)}):
-            spans = spans.cut_at_changes(cohort, subject, self.time_column, lag)
+        by_lag = {0.0: [self.event.covariates]}
+        for link in self.event.links:
+            if link.association.kind != "shared":
+                by_lag.setdefault(link.association.lag, []).extend(self.layout.spec.markers[link.marker].designs)
+        for lag, designs in by_lag.items():
+            spans = spans.cut_at_changes(cohort, subject, self.time_column, designs, lag)
         return spans
 
     def nodes(self, spans: Spans) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,11 +1,15 @@
 """Integrals over time: Gauss-Legendre rules on panels inside which the integrand is smooth."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy.optimize import elementwise
 
 from bayesjm.design.cohort import Cohort, expand
+from bayesjm.design.encoding import Design
+from bayesjm.design.switches import Switch, switches
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,29 @@ class Spans:
         first = np.searchsorted(points, self.lo, side="right")
         return self._split(points, first, np.searchsorted(points, self.hi))
 
-    def cut_at_changes(self, cohort: Cohort, subject: np.ndarray, time_column: str, lag: float) -> "Spans":
-        """Split each owner's spans `lag` after the visits at which its subject's covariates change."""
+    def cut_at_changes(
+        self, cohort: Cohort, subject: np.ndarray, time_column: str, designs: Iterable[Design], lag: float = 0.0
+    ) -> "Spans":
+        """Split each owner's spans `lag` after its subject's covariates change, or one of the designs switches."""
+        spans = self._cut_at_visits(cohort, subject, time_column, lag)
+        for switch in (switch for design in designs for switch in switches(design, time_column)):
+
+            def distance(time: np.ndarray, owner: np.ndarray, switch: Switch = switch) -> np.ndarray:
+                return switch(cohort.at(subject[owner.astype(int)], time_column, np.maximum(time - lag, 0)))
+
+            spans = spans._cut_at_zeros(distance)
+        return spans
+
+    def _cut_at_zeros(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> "Spans":
+        inset = 1e-9 * (self.hi - self.lo)  # at the very end, a covariate may already have its next value
+        lo, hi = self.lo + inset, self.hi - inset
+        crosses = function(lo, self.owner) * function(hi, self.owner) < 0
+        if not crosses.any():
+            return self
+        zeros = elementwise.find_root(function, (lo[crosses], hi[crosses]), args=(self.owner[crosses],)).x
+        return self._split(zeros, np.cumsum(crosses) - crosses, np.cumsum(crosses))
+
+    def _cut_at_visits(self, cohort: Cohort, subject: np.ndarray, time_column: str, lag: float) -> "Spans":
         covariates = cohort.visits.drop(columns=time_column)
         if not len(covariates.columns):
             return self

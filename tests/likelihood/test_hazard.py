@@ -161,3 +161,28 @@ def test_a_subject_without_visits_stays_in_the_event_model():
     problem = build(visits=VISITS[VISITS.id != 3], **CONSTANT)
     theta = theta_of(problem, {"Intercept": -3, "x": 0.4, "value(y)": 1.3})
     assert_matches(problem, theta, lambda i, t: -3 + rest(i, t))
+
+
+def test_steps_and_kinks_in_time_also_at_each_subjects_own_time():
+    start = np.linspace(0.3, 4, 25)
+    problem = build(
+        "y ~ t + pmax(t - start, 0) + abs(log(t + 1) - 0.5) + (1 + t | id)",
+        "Surv(stop, status) ~ I(t > start) + x:I(t > 1.7)",
+        subjects=SUBJECTS.assign(start=start),
+        association=[bj.Association("value", lag=0.4), "area"],
+        **CONSTANT,
+    )
+    keys = [parameter.key for parameter in problem.likelihood.layout.parameters]
+    event = {"Intercept": -3, keys[5][1]: 1.5, keys[6][1]: -0.8, "value(y, lag=0.4)": 1.1, "area(y)": 0.2}
+    kink = np.exp(0.5) - 1
+
+    def bent(i, t):
+        return value(i, t) - 0.9 * max(t - start[i], 0) + 1.2 * abs(np.log(t + 1) - 0.5)
+
+    def log_hazard(i, t):
+        area = quad(lambda s: bent(i, s), 0, t, points=np.minimum([kink, start[i]], t))[0]
+        steps = 1.5 * (t > start[i]) - 0.8 * SUBJECTS.x[i] * (t > 1.7)
+        return -3 + steps + 1.1 * bent(i, max(t - 0.4, 0)) + 0.2 * area
+
+    theta = theta_of(problem, event, MARKER | {keys[2]: -0.9, keys[3]: 1.2})
+    assert_matches(problem, theta, log_hazard, breaks=[0.4, 1.7, kink, kink + 0.4, *start, *(start + 0.4)])
