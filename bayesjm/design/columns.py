@@ -126,6 +126,8 @@ def absent(name: str, tables: Sequence[Table]) -> DataError:
         hint = f" The header was read as {few(names, 2)}: give the file's separator when reading it, such as sep=';'."
     elif any(known.startswith("Unnamed: ") for known in names) and "Did you" not in hint:
         hint += " If the header is not the file's first line, skip the lines above it when reading it."
+    elif [table.title for table in tables] == ["history"] and "Did you" not in hint:
+        hint += " Subjects' baseline covariates may also be given as event_data=."
     return DataError(f"There is no column {name!r} in {' or '.join(table.title for table in tables)}.{hint}")
 
 

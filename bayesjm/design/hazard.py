@@ -109,7 +109,7 @@ def check_trajectories(markers: Sequence[Marker], cohort: Cohort, time: str) -> 
     for marker in markers:
         try:
             for frame in frames:
-                for design in (marker.fixed, *marker.random):
+                for design in marker.designs:
                     design.matrix(frame)
         except DataError as error:
             raise DataError(f"The hazard needs {marker.name!r} for every subject at all times, but {error}") from None

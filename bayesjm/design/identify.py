@@ -86,7 +86,7 @@ class _Path:
     def __init__(
         self, marker: Marker, cohort: Cohort, time: str, subject: np.ndarray, grid: np.ndarray, rng: np.random.Generator
     ) -> None:
-        self.designs: tuple[Design, ...] = (marker.fixed, *marker.random)
+        self.designs: tuple[Design, ...] = marker.designs
         self.cohort, self.time, self.grid = cohort, time, grid
         self.subject = np.tile(subject, len(grid))
         self.held = np.repeat(grid, len(subject))

@@ -143,7 +143,7 @@ def _plan(spec: Spec, outcomes: bool) -> Plan:
         for part in (event.covariates, event.strata, *(link.by for link in event.links)):
             hazard.update(part.variables if part else ())
         for marker in _followed(spec):
-            hazard.update(*(part.variables for part in (marker.fixed, *marker.random)), _cluster_variables(marker))
+            hazard.update(*(part.variables for part in marker.designs), _cluster_variables(marker))
         hazard.discard(str(spec.time))
         if outcomes:
             survival = Survival(parse_event(event.formula), event.causes if event.censored else (), event.censored)

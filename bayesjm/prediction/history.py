@@ -15,6 +15,7 @@ from bayesjm.inference.conditional import conditional, draw_effects, rule_for, w
 from bayesjm.inference.posterior import Posterior
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.likelihood.reported import set_covariance
 
 DRAWS = 1000  # the default, over all chains
 _BATCH = 25  # draws in a task
@@ -102,7 +103,8 @@ def _draw_with_centres(
     own = likelihood.distribution(theta)
     spread = np.eye(own.size)[:, links[:, 1]] * theta[links[:, 0]]  # u = spread · v, with v standard normal
     covariance = own.covariance + spread @ spread.T
-    wide = _with_covariance(guide, theta[: len(guide.layout)], covariance)
+    wide = theta[: len(guide.layout)].copy()
+    set_covariance(guide.layout, wide, np.linalg.cholesky(covariance))
     if likelihood.spec.distribution == "normal":
         return draw_effects(likelihood, rows, wide, rng)
     fitted = conditional(guide, rows, wide, rule_for(guide, "rough"))
@@ -116,11 +118,3 @@ def _draw_with_centres(
     with np.errstate(divide="ignore"):
         score = np.log(weight) + np.logaddexp.reduce(terms) - fitted.distribution.log_density(total)
     return total[np.arange(len(total)), np.argmax(score + rng.gumbel(size=_PROPOSALS), axis=1)]
-
-
-def _with_covariance(likelihood: Likelihood, theta: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    layout, theta, sd = likelihood.layout, theta.copy(), np.sqrt(np.diag(covariance))
-    root, (i, j) = np.linalg.cholesky(covariance) / sd[:, None], np.nonzero(layout.partial >= 0)
-    theta[layout.sd] = sd
-    theta[layout.partial[i, j]] = root[i, j] / np.sqrt(1 - np.cumsum(root**2, axis=1) + root**2)[i, j]
-    return theta

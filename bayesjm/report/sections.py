@@ -70,7 +70,7 @@ def _effects(fit: "Fit") -> Html:
 
 
 def _shrinkage(fit: "Fit", show_ids: bool) -> Html:
-    by_effect = fit.shrinkage().groupby("effect", sort=False)
+    by_effect = pd.DataFrame(fit.shrinkage()).groupby("effect", sort=False)
     summary = pd.DataFrame(
         {
             "median shrinkage": by_effect["shrinkage"].median(),

@@ -112,7 +112,9 @@ class Summaries(Predictions):
         coords = {"chain": np.arange(len(g)), "draw": np.arange(g.shape[1]), "effect": names, "other": names}
         return pd.DataFrame(g.mean(axis=(0, 1)), names, names) if summary else xr.DataArray(g, coords, tuple(coords))
 
-    def shrinkage(self, *, parameters: Parameters = None, ci_prob: float = 0.95) -> pd.DataFrame:
+    def shrinkage(
+        self, *, parameters: Parameters = None, summary: bool = True, ci_prob: float = 0.95
+    ) -> pd.DataFrame | xr.DataArray:
         """Each subject's effects with no pooling, by empirical Bayes, and from the full posterior.
 
         Parameters
@@ -120,6 +122,8 @@ class Summaries(Predictions):
         parameters
             The θ to plug in, keyed by (part, term), such as maximum-likelihood estimates. By default, the posterior
             mean.
+        summary
+            If False, return the draws of b, with the other estimates as its coordinates.
         ci_prob
             The probability of the full posterior's equal-tailed interval.
 
@@ -138,6 +142,10 @@ class Summaries(Predictions):
             - ``mean``, ``sd``, ``lower``, ``upper``: the full posterior, which allows for the uncertainty of θ.
         """
         table = shrinkage_table(self._problem, plug_in(self, parameters))
+        if not summary:
+            dims, shape = self._effects.dims[2:], self._effects.shape[2:]
+            columns = table.drop(columns=list(dims)).items()
+            return self._effects.assign_coords({name: (dims, each.to_numpy().reshape(shape)) for name, each in columns})
         return pd.concat([table, summarise(self._draws.effects.reshape(-1, len(table)), ci_prob)], axis=1)
 
     def extreme_subjects(self, threshold: float = 2.0, *, parameters: Parameters = None) -> pd.DataFrame:

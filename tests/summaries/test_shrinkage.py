@@ -102,3 +102,9 @@ def test_membership_is_bayes_rule():
 def test_membership_needs_a_mixture(sleep_fit):
     with pytest.raises(ValueError, match="needs distribution='mixture'"):
         sleep_fit.membership()
+
+
+def test_draws_carry_the_other_estimates(sleep_fit):
+    row = sleep_fit.shrinkage().set_index(["id", "effect"]).loc[337, "days"]
+    draws = sleep_fit.shrinkage(summary=False).sel(id=337, effect="days")
+    assert [draws.mean(), draws["eb"], draws["unpooled"]] == pytest.approx([row["mean"], row["eb"], row["unpooled"]])
