@@ -37,23 +37,22 @@ def default_priors(likelihood: Likelihood, cohort: Cohort, rows: Rows) -> tuple[
     return tuple(defaults.priors[place] for place in range(len(likelihood.layout))), defaults.start
 
 
-def _inverse_moments(matrix: np.ndarray, weight: np.ndarray | None = None) -> np.ndarray:
-    """The inverse of the columns' matrix of mean products."""
+def _root(matrix: np.ndarray, weight: np.ndarray | None = None) -> np.ndarray:
+    """R, where R Rᵀ is the inverse of the columns' matrix of mean products."""
     weight = np.ones(len(matrix)) if weight is None else weight
     weighted = matrix * np.sqrt(weight / weight.sum())[:, None]
     length = np.linalg.norm(weighted, axis=0)
     length[length == 0] = 1
-    root = np.linalg.pinv(np.linalg.qr(weighted / length, mode="r")) / length[:, None]
-    return root @ root.T
+    return np.linalg.pinv(np.linalg.qr(weighted / length, mode="r")) / length[:, None]
 
 
 def _scales(matrix: np.ndarray, weight: np.ndarray | None = None) -> np.ndarray:
     """One over each column's root mean square, after regressing it on the others."""
-    scales = np.sqrt(np.diag(_inverse_moments(matrix, weight)))
+    scales = np.linalg.norm(_root(matrix, weight), axis=1)
     return np.where(scales > 0, scales, 1.0)
 
 
-def _half_t(scale: float) -> Prior:
+def _half_t(scale: float | np.floating) -> Prior:
     return Prior("StudentT", (0.0, float(scale), 3.0), POSITIVE)
 
 
@@ -62,12 +61,12 @@ class _Defaults:
         self.likelihood, self.layout, self.cohort, self.rows = likelihood, likelihood.layout, cohort, rows
         self.priors: dict[int, Prior] = {}
         self.start = np.zeros(len(self.layout))
-        self.covariance = np.zeros((len(self.layout.sd),) * 2)  # G at the start
+        self.root = np.zeros((len(self.layout.sd),) * 2)  # of G at the start
         self.spreads = [self._marker(k) for k in range(len(self.layout.markers))]
         if event := likelihood.spec.event:
             for c, places in enumerate(self.layout.causes):
                 self._cause(event, len(self.layout.markers) + c, places)
-        set_covariance(self.layout, self.start, np.linalg.cholesky(self.covariance))
+        set_covariance(self.layout, self.start, self.root)
         for place in self.layout.partial[self.layout.partial >= 0]:
             self.priors |= lkj(correlation_block(self.layout, place), ETA)
         self._shape()
@@ -120,13 +119,14 @@ class _Defaults:
 
     def _effects(self, first: int, design: Design, matrix: np.ndarray, spread: float) -> None:
         """A block's SDs, and a start at which its effects add equally to the variance wherever time's origin is."""
-        effects, covariance = range(first, first + len(design.columns)), spread**2 * _inverse_moments(matrix)
-        self.covariance[np.ix_(effects, effects)] = (covariance + 1e-13 * np.diag(np.diag(covariance))) / 4
-        for effect, column, variance in zip(effects, design.columns, np.diag(covariance), strict=True):
-            prior = _half_t(np.sqrt(variance))
-            if column == "Intercept" and len(effects) > 1:
-                mix = tuple(zip(effects, matrix.mean(axis=0).tolist(), strict=True))
-                prior = replace(_half_t(spread), mix=mix)
+        effects, root = range(first, first + len(design.columns)), spread * _root(matrix)
+        self.root[np.ix_(effects, effects)] = root / 2
+        nearest = np.clip(0, matrix.min(axis=0), matrix.max(axis=0))  # the data's row nearest the origin
+        for effect, column, row in zip(effects, design.columns, root, strict=True):
+            prior = _half_t(np.linalg.norm(row))
+            if column == "Intercept" and np.count_nonzero(nearest) > 1:
+                mix = tuple(zip(effects, nearest.tolist(), strict=True))
+                prior = replace(_half_t(np.linalg.norm(nearest @ root)), mix=mix)
             self._set(self.layout.sd[effect], prior)
 
     def _cause(self, event: Event, block: int, places: CausePlaces) -> None:
@@ -147,7 +147,7 @@ class _Defaults:
         for link, alpha in zip(event.links, places.alpha, strict=True):
             if link.association.kind == "shared":
                 effects = self.layout.markers[link.marker].effects
-                spread = 2 * np.sqrt(np.diag(self.covariance)[effects])
+                spread = 2 * np.linalg.norm(self.root[effects], axis=1)
             else:
                 spread = self.spreads[link.marker] * cohort.stop.mean() ** FEATURES[link.association.kind].time_power
             by = [np.ones((len(cohort), 1))]

@@ -116,7 +116,7 @@ def _theta(problem: Problem, mode: np.ndarray, model: pm.Model) -> pt.TensorVari
         if prior.mix:
             (sd, power), (_, scale, nu) = mixed_sd(layout, problem.priors, place, values), prior.arguments
             density = pm.logp(pm.HalfStudentT.dist(nu, scale), sd) + power * pt.log(values[place] / sd)
-            pm.Potential(f"{names[place]} at the means", density)
+            pm.Potential(f"{names[place]} at the edge of the data", density)
     drawn = pt.concatenate([pt.atleast_1d(value) for value in values.values()])
     return drawn - pt.dot(table.centring, drawn)
 

@@ -53,7 +53,7 @@ class Prior:
     It is that of the parameter plus Σ weight × θ[place] over `centring`: an intercept's prior concerns its value at
     the covariates' means. For a parameter with a parent, the SD is a multiple of the parent.
 
-    Likewise a random intercept's prior concerns the SD of Σ weight × b[effect] over `mix`, and its block's LKJ prior
+    A random intercept's prior may concern the SD of Σ weight × b[effect] over `mix`, and its block's LKJ prior
     the correlations with that sum. Otherwise an origin of time far from the data would put most of the prior on a
     slope that hardly varies.
     """
@@ -71,7 +71,9 @@ class Prior:
             text = "Half" + text.replace("mu=0, ", "")
         elif self.bounds != (_POSITIVE if self.kind in ("Gamma", "InverseGamma", "LogNormal") else _ANY):
             text += f" on ({self.bounds[0]:.3g}, {self.bounds[1]:.3g})"
-        return text + (" at the covariates' means" if self.centring or self.mix else "")
+        if self.mix:
+            return f"{text} at the edge of the data, not at 0"
+        return text + (" at the covariates' means" if self.centring else "")
 
     def quantile(self, probability: np.ndarray | float) -> np.ndarray:
         distribution, (lower, upper) = KINDS[self.kind][2](*self.arguments), self.bounds

@@ -125,8 +125,6 @@ def test_the_origin_of_time_leaves_the_prior_and_posterior_of_the_slopes_spread_
         near["mean"], abs=4 * near["sd"] * np.sqrt(2 / min(near.ess_tail, far.ess_tail))
     )
     prior = models[1].prior_predictive(1000, random_seed=0)["prior"]
-    at_mean = prior["b"][0, :, 0] @ xr.DataArray([1, 2000 + DATA.t.mean()], dims="effect")
-    rng = np.random.default_rng(0)
-    assert (
-        stats.ks_2samp(at_mean, DATA.y.std(ddof=0) * rng.standard_t(3, 20_000) * rng.normal(size=20_000)).pvalue > 1e-4
-    )
+    at_edge = prior["b"][0, :, 0] @ xr.DataArray([1, 2000], dims="effect")
+    rng, scale = np.random.default_rng(0), DATA.y.std(ddof=0) * np.hypot(1, DATA.t.mean() / DATA.t.std(ddof=0))
+    assert stats.ks_2samp(at_edge, scale * rng.standard_t(3, 20_000) * rng.normal(size=20_000)).pvalue > 1e-4

@@ -26,8 +26,13 @@ def every_kind_of_prior():
     return bj.glmm("y ~ t + x + (1 + t | id)", oracle.glmm_study("t", 25, 0), "t", priors=priors)
 
 
+def far_origin():
+    data = oracle.glmm_study("gaussian", 25, 0).assign(t=lambda d: d.t + 4, w=lambda d: np.sin(d.y))
+    return bj.glmm(["y ~ t + (1 + t | id)", "w ~ t + (1 + t | id)"], data)
+
+
 @pytest.mark.parametrize(
-    "build", [every_kind_of_prior, lambda: options.centres(40, 0)[0], lambda: options.late_entry(30, 0)[0]]
+    "build", [every_kind_of_prior, far_origin, lambda: options.centres(40, 0)[0], lambda: options.late_entry(30, 0)[0]]
 )
 def test_pymc_and_the_sampler_have_one_density(build):
     """They differ by a constant and by the Jacobian between their coordinates, which is taken numerically."""

@@ -37,9 +37,14 @@ def test_gradient_with_several_effects_of_each_shape(distribution):
     assert_gradient(options.several_markers(40, 0, distribution=distribution, components=components)[0])
 
 
+def test_gradient_with_the_priors_at_the_edge_of_the_data():
+    data = oracle.glmm_study("gaussian", 40, 0).assign(t=lambda d: d.t + 2, w=lambda d: np.sin(d.y))
+    assert_gradient(bj.glmm(["y ~ t + (1 + t + I(t**2) | id)", "w ~ t + (1 + t | id)"], data))
+
+
 def test_the_parameterisation_leaves_the_posterior_unchanged():
     """The sampler's density is prior × likelihood × |Jacobian|, with SciPy's densities and a numerical Jacobian."""
-    data = oracle.glmm_study("gaussian", 6, 0).assign(centre=lambda d: d.id % 3)
+    data = oracle.glmm_study("gaussian", 6, 0).assign(centre=lambda d: d.id % 3, t=lambda d: d.t + 3)
     model = bj.glmm("y ~ t + (1 + t | id) + (1 | centre)", data)
     size, density, state = bound(model)
     priors = [prior.arguments for prior in model._problem.priors]
@@ -53,8 +58,8 @@ def test_the_parameterisation_leaves_the_posterior_unchanged():
         effects = values[len(state.theta) :].reshape(-1, 2)
         mean = level + np.array(centres)[data.centre] + effects[data.id, 0] + (slope + effects[data.id, 1]) * data.t
         covariance = [[sd0**2, rho * sd0 * sd1], [rho * sd0 * sd1, sd1**2]]
-        centred = np.array([[1, data.t.mean()], [0, 1]]) @ covariance @ np.array([[1, 0], [data.t.mean(), 1]])
-        at_mean = np.sqrt(centred[0, 0])
+        centred = np.array([[1, 3], [0, 1]]) @ covariance @ np.array([[1, 0], [3, 1]])
+        at_edge = np.sqrt(centred[0, 0])
         scales = [priors[place][1] for place in (2, 3, 7, 8)]
         return (
             stats.norm.logpdf(data.y, mean, sigma).sum()
@@ -62,9 +67,9 @@ def test_the_parameterisation_leaves_the_posterior_unchanged():
             + stats.norm.logpdf(centres, 0, centre_sd).sum()
             + stats.norm.logpdf(level + slope * data.t.mean(), *priors[0])
             + stats.norm.logpdf(slope, *priors[1])
-            + stats.t.logpdf([sigma, centre_sd, at_mean, sd1], 3, scale=scales).sum()
-            + stats.beta.logpdf(centred[0, 1] / at_mean / sd1, 2, 2, -1, 2)
-            + 2 * np.log(sd0 / at_mean)  # the shift keeps volumes in G, and d(G) = 4 sd0² sd1² d(sd0, sd1, rho)
+            + stats.t.logpdf([sigma, centre_sd, at_edge, sd1], 3, scale=scales).sum()
+            + stats.beta.logpdf(centred[0, 1] / at_edge / sd1, 2, 2, -1, 2)
+            + 2 * np.log(sd0 / at_edge)  # the shift keeps volumes in G, and d(G) = 4 sd0² sd1² d(sd0, sd1, rho)
         )
 
     differences = []
