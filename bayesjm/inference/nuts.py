@@ -146,9 +146,9 @@ def _run_chain(
         return {"number": np.array([draw], float)}
 
     def start(seed: int) -> np.ndarray:
-        """Wider than the posterior, as R-hat assumes."""
-        position = np.random.default_rng(seed).standard_normal(target.size)
-        position[: len(state.theta)] *= 1.5
+        """nutpie takes its first scales from the gradient here. At ±1 they are all about 1, which is right."""
+        position = np.random.default_rng(seed).choice([-1.0, 1.0], target.size)
+        position[: len(state.theta)] *= 1.5  # wider than the posterior, as R-hat assumes
         return position
 
     model = from_pyfunc(

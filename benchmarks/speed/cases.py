@@ -98,7 +98,7 @@ CASES: dict[str, Callable[[int], Figures]] = {
     "another_model": another_model,
     "1000": partial(scale, 1000),
     "10000": partial(scale, 10_000),
-    "100000": partial(scale, 100_000, replicates=39, chains=2, tune=25, draws=25),
+    "100000": partial(scale, 100_000, replicates=39, chains=2, tune=20, draws=10),
 }
 
 if __name__ == "__main__":
