@@ -48,7 +48,8 @@ class Cell:
     def read(self) -> dict[int, dict[str, float]]:
         """The finished studies' p-values. A line that an interruption cut short does not count."""
         lines = self.path.read_text().splitlines() if self.path.exists() else []
-        return dict(json.loads(line) for line in lines if line.endswith("}]"))
+        found = dict(json.loads(line) for line in lines if line.endswith("}]"))
+        return {study: each for study, each in found.items() if study < self.studies}
 
 
 def _sized(setting: Setting, studies: int) -> Cell:
@@ -58,6 +59,7 @@ def _sized(setting: Setting, studies: int) -> Cell:
 PARTS = {
     "targets": [Cell(Setting("gaussian", False, 100, truth), 400) for truth in (*TRUTHS, "mild_bimodal")],
     "false_alarms": [_sized(Setting(*model, size), 400) for model in MODELS for size in (30, 100, 300)],
+    "more_studies": [Cell(Setting("gaussian", False, 100), 1200)],
     "nuts": [Cell(Setting("joint", True, 100), 100, "nuts")],
     "refit": [
         Cell(Setting(family, False, 100, truth), 100, method, 119)

@@ -142,9 +142,11 @@ def _p_values(check: RandomEffectsCheck, effect: str, ax: Axes) -> None:
 
 def _histogram(check: Check, key: tuple[str, str], ax: Axes) -> None:
     values, row = check.statistics()[key].to_numpy(), check.summary().loc[key]
-    whole = np.all(values == np.round(values)) and np.ptp(values) <= 60
-    ax.axvspan(row["lower"] - whole / 2, row["upper"] + whole / 2, color=MODEL, alpha=_SHADE, linewidth=0)
-    ax.hist(values[1:], np.arange(values.min() - 0.5, values.max() + 1).tolist() if whole else 30, color=FAINT)
+    step = np.diff(np.unique(values)).min() if np.ptp(values) else 1.0
+    step *= np.ptp(values) <= 60 * step  # a statistic with few values gets a bar for each
+    bins = np.arange(values.min() - step / 2, values.max() + step, step).tolist() if step else 30
+    ax.axvspan(row["lower"] - step / 2, row["upper"] + step / 2, color=MODEL, alpha=_SHADE, linewidth=0)
+    ax.hist(values[1:], bins, color=FAINT)
     ax.axvline(row["expected"], color=MODEL, linewidth=1.2)
     ax.axvline(row["observed"], color=OBSERVED, linewidth=2)
     ax.set(title=_title(check, key), xlabel=_AXES.get(key[0], key[0].replace("_", " ")), ylabel="replicates")
