@@ -64,10 +64,10 @@ def test_the_page_is_whole_inert_and_anonymous(fit, tmp_path, monkeypatch):
     assert not plt.get_fignums()
 
 
-def test_ids_on_request(sleep_fit, tmp_path):
+def test_ids_on_request(epilepsy_fit, tmp_path):
     assert (
-        sleep_fit.extreme_subjects().id.astype(str)[0]
-        in written(sleep_fit, tmp_path, show_ids=True).text.split("extreme")[1]
+        epilepsy_fit.extreme_subjects().id.astype(str)[0]
+        in written(epilepsy_fit, tmp_path, show_ids=True).text.split("extreme")[1]
     )
 
 

@@ -22,8 +22,8 @@ def solved(b, landmark, times):
 
     def change(u, state):
         t = max(u, 1e-30) ** 2
-        dead = 1.3 * t**0.3 * np.exp(-2.8 + 0.4 + 0.8 * (0.5 + b[0] + (0.1 + b[1]) * t) + 0.1 + b[1])
-        moved = 0.8 * t**-0.2 * np.exp(-2.3 + 0.5 * (-0.3 + 0.2 * t + b[2]))
+        dead = 1.3 * t**0.3 * np.exp(-3.4 + 0.4 + 0.8 * (0.5 + b[0] + (0.1 + b[1]) * t) + 0.1 + b[1])
+        moved = 0.8 * t**-0.2 * np.exp(-2.6 + 0.5 * (-0.3 + 0.2 * t + b[2]))
         return 2 * u * state[0] * np.array([-dead - moved, dead, moved])
 
     ends = np.sqrt([landmark, times[-1]])

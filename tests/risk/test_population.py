@@ -12,7 +12,7 @@ import bayesjm as bj
 def test_weibull_baselines_match_their_formulas(competing):
     t = np.array([4, 0.001, 1, 30])
     hazard, cumulative = (competing.baseline_hazard(t, cumulative=flag) for flag in (False, True))
-    integrals = np.array([np.exp(-2.8) * t**1.3, np.exp(-2.3) * t**0.8])
+    integrals = np.array([np.exp(-3.4) * t**1.3, np.exp(-2.6) * t**0.8])
     np.testing.assert_allclose(cumulative["mean"], integrals.ravel(), rtol=1e-6)
     np.testing.assert_allclose(hazard["mean"], (integrals * [[1.3], [0.8]] / t).ravel())
     assert hazard["extrapolated"].tolist() == [False, False, False, True] * 2
