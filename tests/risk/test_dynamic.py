@@ -49,7 +49,7 @@ def test_competing_risks_with_two_markers(competing):
     history = pd.DataFrame({"id": 1, "x": 1, "t": [0, 1, 2], "y": [0.4, np.nan, 1.2], "z": [np.nan, 1, 1]})
     visits = stats.norm.logpdf([0.4, 1.2], 0.5 + b0 + (0.1 + b1) * [0, 2], 0.4) + special.log_expit([-0.1, 0.1] + b2)
     hazards = [
-        lambda t: -2.4 + np.log(1.3 * t**0.3) + 0.8 * (0.5 + b0 + (0.1 + b1) * t) + 0.1 + b1,
+        lambda t: -3.0 + np.log(1.3 * t**0.3) + 0.8 * (0.5 + b0 + (0.1 + b1) * t) + 0.1 + b1,
         lambda t: -2.6 + np.log(0.8 * t**-0.2) + 0.5 * (-0.3 + 0.2 * t + b2),
     ]
     table = competing.predict_incidence(history, landmark=2, times=[3, 5], random_seed=1)
