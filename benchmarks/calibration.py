@@ -62,7 +62,7 @@ PARTS = {
     "more_studies": [Cell(Setting("gaussian", False, 100), 1200)],
     "nuts": [Cell(Setting("joint", True, 100), 100, "nuts")],
     "refit": [
-        Cell(Setting(family, False, 100, truth), 100, method, 119)
+        Cell(Setting(family, False, 100, truth), 50, method, 119)
         for family, truth, method in product(("gaussian", "poisson"), TRUTHS, ("score", "refit"))
     ],
     "other_faults": [
@@ -70,8 +70,14 @@ PARTS = {
         for family, truth in product(("gaussian", "joint"), ("wrong_trend", "omitted_covariate"))
         for method in ("score", "observations")
     ],
-    "observations": [Cell(Setting(family, True, 100), 100, "observations") for family in PARAMETERS],
-    "power": [_sized(Setting(*model, size, t), 25) for model in MODELS for size in (30, 100, 300) for t in TRUTHS],
+    "observations": [
+        Cell(Setting(family, True, 100), 400 if family == "bernoulli" else 100, "observations") for family in PARAMETERS
+    ],
+    "power": [
+        _sized(Setting(family, slope, size, truth), 400 if (family, slope, size) == ("gaussian", False, 100) else 25)
+        for (family, slope), size, truth in product(MODELS, (30, 100, 300), TRUTHS)
+        if size < 300 or not slope
+    ],
 }
 
 
