@@ -78,7 +78,7 @@ class Model:
         draws, tune
             The draws that each chain keeps, and the warm-up steps before them.
         chains, cores
-            The number of chains, and how many run at once. By default, as many as there are cores.
+            The number of chains, and the most that run at once. By default, as many as there are cores.
         target_accept
             Raise it towards 1 if draws diverge.
         random_seed

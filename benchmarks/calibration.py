@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from calibration_data import PARAMETERS, Setting, build
@@ -23,6 +24,7 @@ from bayesjm.checks.compare import Check
 from bayesjm.checks.observations import check_observations
 from bayesjm.checks.random_effects import check_random_effects
 from bayesjm.checks.replicates import Workers
+from bayesjm.inference import parallel
 from bayesjm.inference.conditional import rule_for
 from bayesjm.likelihood_fit.maximise import maximise
 
@@ -59,7 +61,10 @@ def _sized(setting: Setting, studies: int) -> Cell:
 PARTS = {
     "targets": [Cell(Setting("gaussian", False, 100, truth), 400) for truth in (*TRUTHS, "mild_bimodal")],
     "false_alarms": [_sized(Setting(*model, size), 400) for model in MODELS for size in (30, 100, 300)],
-    "more_studies": [Cell(Setting("gaussian", False, 100), 1200)],
+    "more_studies": [
+        Cell(Setting("gaussian", False, 100), 1200),
+        *(_sized(Setting("bernoulli", slope, 300), 800) for slope in (False, True)),
+    ],
     "nuts": [Cell(Setting("joint", True, 100), 100, "nuts")],
     "refit": [
         Cell(Setting(family, False, 100, truth), 50, method, 119)
@@ -76,7 +81,6 @@ PARTS = {
     "power": [
         _sized(Setting(family, slope, size, truth), 400 if (family, slope, size) == ("gaussian", False, 100) else 25)
         for (family, slope), size, truth in product(MODELS, (30, 100, 300), TRUTHS)
-        if size < 300 or not slope
     ],
 }
 
@@ -106,28 +110,40 @@ def waiting(cells: list[Cell]) -> Iterator[tuple[Cell, int]]:
         yield from ((cell, study) for study in range(first, min(first + _ROUND, cell.studies)) if study not in done)
 
 
-def run(cells: list[Cell]) -> None:
+def study_line(task: tuple[Cell, int]) -> str:
     """A study whose check was refused is recorded with no p-values, and the tables count it."""
-    RESULTS.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", bj.ConvergenceWarning)
-    for cell, study in waiting(cells):
-        try:
-            found = p_values(check(cell, study))
-        except bj.ConvergenceError:
-            found = {}
+    try:
+        found = p_values(check(*task))
+    except bj.ConvergenceError:
+        found = {}
+    return json.dumps([task[1], found])
+
+
+def run(cells: list[Cell], executor: Any = None) -> None:
+    """`executor` is a Dask client or a `concurrent.futures.Executor`. Without one, studies run one at a time."""
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    tasks = list(waiting(cells))
+    for (cell, _), line in zip(tasks, parallel.run(study_line, tasks, executor, cores=1), strict=True):
         with cell.path.open("a") as file:
-            file.write("\n" + json.dumps([study, found]))
+            file.write("\n" + line)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("command", choices=["run", "tables"])
     parser.add_argument("parts", nargs="*", choices=list(PARTS), help="by default, all")
+    parser.add_argument("--processes", type=int, default=1, help="run on a local Dask cluster of this many")
     arguments = parser.parse_args()
+    client = None
+    if arguments.processes > 1:
+        from distributed import Client
+
+        client = Client(n_workers=arguments.processes, threads_per_worker=1, dashboard_address="127.0.0.1:0")
     for part in arguments.parts or PARTS:
         print(f"\n{part}\n", flush=True)
         if arguments.command == "run":
-            run(PARTS[part])
+            run(PARTS[part], client)
         else:
             from calibration_tables import table
 

@@ -80,7 +80,7 @@ def sample(
     stopped = threading.Event()
     try:
         target = Target(problem)
-        target.bind()  # compile before the progress bar starts
+        cores = min(cores, target.useful_threads())
         with progress(settings.chains * (settings.tune + settings.draws), "Sampling", progressbar) as bar:
 
             def tick() -> None:
@@ -147,7 +147,7 @@ def _run_chain(
 
     def start(seed: int) -> np.ndarray:
         """nutpie takes its first scales from the gradient here. At ±1 they are all about 1, which is right."""
-        position = np.random.default_rng(seed).choice([-1.0, 1.0], target.size)
+        position = 2.0 * np.random.default_rng(seed).integers(2, size=target.size) - 1
         position[: len(state.theta)] *= 1.5  # wider than the posterior, as R-hat assumes
         return position
 

@@ -1,8 +1,10 @@
 """The log posterior in the sampler's coordinates, as a Python callable around the compiled kernel."""
 
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numba
 import numpy as np
@@ -11,8 +13,11 @@ from bayesjm.inference.conditional import conditional
 from bayesjm.inference.pilot import Pilot
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
-from bayesjm.kernels.jit import announce
-from bayesjm.kernels.posterior import log_posterior
+from bayesjm.kernels.jit import compiling_aside
+from bayesjm.kernels.posterior import Coordinates, log_posterior
+from bayesjm.kernels.whitening import Whitening
+
+_HANDOVER = 20e-6  # roughly the seconds that it costs to pass the lock to a waiting thread
 
 
 def entry_term(problem: Problem, theta: np.ndarray, rule: Rule) -> tuple[float, np.ndarray]:
@@ -46,24 +51,37 @@ class Target:
         self.problem, self.copies, self.rows = problem, problem.likelihood.spec.components, problem.rows
         if self.copies > 1:
             self.rows = problem.likelihood.rows(problem.cohort.repeat(self.copies))
-        pilot = Pilot(problem, self.copies)
+        # The kernel's signature follows from the arrays' types alone, so it is known before the pilot fills them.
+        vector, matrix, cube = (np.empty((0,) * dims) for dims in (1, 2, 3))
+        blank = (
+            Whitening(vector, np.empty(0, np.int64), cube, matrix, cube),
+            Coordinates(vector, matrix, vector, vector),
+        )
+        arguments = *self._fixed(*blank), vector, vector, matrix, vector, vector
+        self._signature = tuple(map(numba.typeof, arguments))
+        with compiling_aside(log_posterior, self._signature):
+            pilot = Pilot(problem, self.copies)
         self.whitening, self.coordinates, self.entry_rule = pilot.whitening, pilot.coordinates(), pilot.entry_rule()
         self.size = len(problem.start) + self.whitening.pull.size // self.copies
 
+    def _fixed(self, whitening: Whitening, coordinates: Coordinates) -> tuple[Any, ...]:
+        return self.rows, self.problem.likelihood.effects, whitening, self.problem.prior_table, coordinates
+
+    def useful_threads(self) -> int:
+        """Threads queue for the interpreter's lock between steps, so beyond this many they only slow each other."""
+        density, position = self.bind()[0], np.zeros(self.size)
+        return 1 + int(min(timeit.repeat(partial(density, position), number=1, repeat=5)) / _HANDOVER)
+
     def bind(self) -> tuple[Callable[[np.ndarray], tuple[float, np.ndarray]], State]:
         """A function from a position to its log density and gradient, for one thread."""
-        problem, size = self.problem, self.size
+        problem = self.problem
         further, theta = np.zeros((2, len(problem.start)))
         state = State(theta, np.zeros_like(self.whitening.pull), np.ones((self.copies, len(problem.cohort))))
-        fixed = self.rows, problem.likelihood.effects, self.whitening, problem.prior_table, self.coordinates
-        arguments = (*fixed, further, theta, state.b, state.weight.reshape(-1))
-        announce(log_posterior)
+        arguments = *self._fixed(self.whitening, self.coordinates), further, theta, state.b, state.weight.reshape(-1)
+        if tuple(map(numba.typeof, (*arguments, theta))) != self._signature:
+            raise TypeError("The kernel was compiled for arrays of other types, and would misread these.")
         # Calling the compiled function itself spares numba from working out the arguments' types at every step.
-        compiled = partial(log_posterior.compile(tuple(map(numba.typeof, (*arguments, theta, theta)))), *arguments)
-
-        def density(position: np.ndarray) -> tuple[float, np.ndarray]:
-            gradient = np.empty(size)
-            return compiled(position, gradient), gradient
+        density = partial(log_posterior.compile(self._signature), *arguments)
 
         def density_given_entry(position: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = density(position)  # for θ

@@ -1,7 +1,12 @@
 """How kernels are compiled, and where their machine code is kept."""
 
 import hashlib
-from collections.abc import Callable
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +51,34 @@ def scalar(function: Callable[..., Any]) -> Any:
     return _compile(function, _nrt=False, no_cpython_wrapper=True, cache=False, forceinline=True)
 
 
-def announce(compiled: Any) -> None:
-    """Say so if calling this kernel is about to compile it."""
-    if not compiled.signatures and not any(CACHE.glob(f"*/*.{compiled.__name__}-*.nbi")):
+def merged(function: Callable[..., Any]) -> Any:
+    """A kernel that is merged into its callers before they are compiled.
+
+    Each level of calls optimises all the code below it once more, so a level saved shortens the first fit.
+    """
+    return _compile(function, _nrt=True, inline="always")
+
+
+def announce(compiled: Any) -> bool:
+    """Whether calling this kernel is about to compile it. If so, it says so."""
+    cold = not compiled.signatures and not any(CACHE.glob(f"*/*.{compiled.__name__}-*.nbi"))
+    if cold:
         print(f"bayesjm is compiling its {compiled.__name__} kernel. This happens once on a machine.", flush=True)
+    return cold
+
+
+@contextmanager
+def compiling_aside(compiled: Any, signature: tuple[Any, ...]) -> Iterator[None]:
+    """Have another process put a kernel in the cache while the block runs: numba compiles on one thread only."""
+    if not announce(compiled):
+        yield
+        return
+    script = f"import pickle, sys; from {compiled.__module__} import {compiled.__name__} as f; "
+    script += "f.compile(pickle.loads(bytes.fromhex(sys.argv[1])))"
+    command = [sys.executable, "-P", "-c", script, pickle.dumps(signature).hex()]
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}) as process:
+        try:
+            yield
+            process.wait()
+        finally:
+            process.kill()

@@ -10,7 +10,7 @@ from bayesjm.kernels.jit import helper, kernel
 from bayesjm.kernels.priors import PriorTable, log_prior
 from bayesjm.kernels.rows import Rows
 from bayesjm.kernels.subject_terms import subject_terms
-from bayesjm.kernels.vectors import add, copy, dot, fill
+from bayesjm.kernels.vectors import add, copy, dot
 from bayesjm.kernels.whitening import Whitening
 
 
@@ -46,11 +46,10 @@ def log_posterior(
     b: np.ndarray,
     weight: np.ndarray,
     position: np.ndarray,
-    gradient: np.ndarray,
-) -> float:
-    """The log density at a position.
+) -> tuple[float, np.ndarray]:
+    """The log density at a position, and its gradient.
 
-    It writes θ, b and `weight` as `subject_terms` does, and the gradient, with `further`: other terms' gradient in θ.
+    It writes θ, b and `weight` as `subject_terms` does. `further` is the gradient in θ of any other terms.
     """
     size = len(theta)
     work = np.zeros((4 + size, size))
@@ -66,7 +65,7 @@ def log_posterior(
             result += 0.5 * math.log(variance)
 
     result += log_prior(priors, u, theta, jacobian, d_u)
-    fill(gradient, 0.0)
+    gradient = np.zeros(len(position))
     q, copies = len(b), effects.components
     subjects, z, d_z = len(weight) // copies, np.empty(b.shape), np.zeros(b.shape)
     for j in range(q):
@@ -86,4 +85,4 @@ def log_posterior(
             d_u[j] *= math.sqrt(variance)
     for j in range(size):
         add(gradient[:size], d_u[j], coordinates.matrix[j])
-    return result
+    return result, gradient

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesjm.kernels import densities
 from bayesjm.kernels.densities import FIRST, SECOND, SLOPE, VALUE
-from bayesjm.kernels.jit import helper, kernel, scalar
+from bayesjm.kernels.jit import helper, kernel, merged, scalar
 from bayesjm.kernels.vectors import add, copy, dot, fill, multiply, total
 
 TILE = 512  # rows handled at a time, so that their columns stay in the processor's cache
@@ -84,7 +84,7 @@ def _credit(theta: np.ndarray, place: int, other: int, amount: float, d_theta: n
         d_theta[other] += amount * _entry(theta, place)
 
 
-@helper
+@merged
 def density(
     family: np.ndarray, theta: np.ndarray, y: np.ndarray, n: np.ndarray, eta: np.ndarray, out: np.ndarray, at: int
 ) -> None:
@@ -108,7 +108,7 @@ def _combine(
                 eta[r] += loading[r] * value
 
 
-@helper
+@merged
 def _evaluate_tile(
     rows: Rows, theta: np.ndarray, b: np.ndarray, block: int, lo: int, hi: int, work: np.ndarray
 ) -> None:

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from bayesjm.kernels.effects import INVERSE, PRECISION, Effects, chain, derive, standard_density
-from bayesjm.kernels.jit import helper, kernel
+from bayesjm.kernels.jit import helper, merged
 from bayesjm.kernels.rows import TILE, Rows, add_by_subject, log_likelihood
 from bayesjm.kernels.special import LOG_ROOT_2PI
 from bayesjm.kernels.vectors import add, dot, fill, multiply, total
@@ -79,7 +79,7 @@ def _component_gradients(
                 d_inverse[j, k] += upstream * shape[mean]
 
 
-@kernel
+@merged
 def subject_terms(
     rows: Rows,
     effects: Effects,

@@ -9,7 +9,7 @@ began <- Sys.time()
 markers <- list(lme(log(bili) ~ year, visits, ~ year | id))
 if (given[2] == "3") {
   markers <- c(markers, list(lme(albumin ~ year, visits, ~ year | id),
-                             mixed_model(hepato ~ year, ~ 1 | id, visits, binomial())))
+                             mixed_model(hepato ~ year, ~ 1 | id, data = visits, family = binomial())))
 }
 fit <- jm(coxph(Surv(years, death) ~ drug + age, subjects), markers, "year",
           n_chains = 4L, cores = 2L, seed = as.integer(given[3]))

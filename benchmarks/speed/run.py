@@ -22,7 +22,8 @@ PEERS = {"pbc": "JMbayes2", "three_markers": "JMbayes2", "epilepsy": "Bambi", "t
 
 def measure(case: str, program: str, seed: int, options: argparse.Namespace) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as name:
-        folder, environment = Path(name), dict(os.environ)
+        # The chains already fill the cores, and BLAS threads on top of them slow JMbayes2 several times over.
+        folder, environment = Path(name), os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         if program == "bayesjm":
             command = [sys.executable, HERE / "cases.py", case]
             environment |= {"NUMBA_CACHE_DIR": name} if case == "cold" else {}
