@@ -1,6 +1,6 @@
 """How often the checks raise false alarms, and how often they find a real fault. See docs/calibration.md.
 
-    python benchmarks/calibration.py run [PART ...]    # about an hour of one core; stop and resume at will
+    python benchmarks/calibration.py run [PART ...]    # about 80 minutes of one core; stop and resume at will
     python benchmarks/calibration.py tables
 
 Each study has its own seed, and its p-values are appended to a file in results/calibration/.
