@@ -126,27 +126,3 @@ def test_loading_runs_no_code_from_the_file(path):
     with pytest.raises(bj.FormulaError):
         bj.load(path)
     assert not witness.exists()
-
-
-@pytest.mark.parametrize("name", ["format1.nc", "format1_prediction.nc"])
-def test_format_1_opens_whole(name):
-    """The files use most model options. They, and the figures that they gave when saved, must never be changed."""
-    fit = bj.load(Path(__file__).parent / "saved" / name)
-    means = fit.summary()["mean"]
-    expected = {
-        ("y", "ns(t, df=2)[2]"): 0.425173,
-        ("centre", "sd(y: Intercept)"): 0.34151,
-        ("moved", "value(y, lag=0.5):arm[T.b]"): -2.795391,
-        ("id", "corr(y: t, z: Intercept)"): 0.152122,
-        ("id", "mean(2: y: Intercept)"): 0.848467,
-    }
-    assert len(means) == 33 and {key: means[key] for key in expected} == pytest.approx(expected, abs=1e-6)
-    new = pd.DataFrame({"t": [2.0], "arm": "b", "centre": "c1"})
-    assert fit.predict(new, random_effects="zero", marker="y")["mean"].item() == pytest.approx(0.35338987)
-    hazards = fit.baseline_hazard([1.0], centred=False)["mean"]
-    np.testing.assert_allclose(hazards, [0.06317014, 0.28937247, 0.00645796, 0.04253596], rtol=1e-6)
-    if name == "format1.nc":
-        assert fit.random_effects()["mean"].abs().sum() == pytest.approx(27.72438826)
-        assert fit._problem.marginal(fit._theta_mean).log_marginal.sum() == pytest.approx(-343.2115, abs=0.01)
-        assert str(fit._problem.priors[4]) == "Gamma(alpha=3, beta=4)"
-        assert fit.idata["posterior_predictive"]["y"].shape[:2] == (2, 6)

@@ -1,0 +1,55 @@
+"""Fits that earlier releases saved. The files, and the figures that they gave then, must never be changed."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesjm as bj
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.mark.parametrize("name", ["format1.nc", "format1_prediction.nc"])
+def test_format_1_opens_whole(name):
+    """The files use most model options."""
+    fit = bj.load(SAVED / name)
+    means = fit.summary()["mean"]
+    expected = {
+        ("y", "ns(t, df=2)[2]"): 0.425173,
+        ("centre", "sd(y: Intercept)"): 0.34151,
+        ("moved", "value(y, lag=0.5):arm[T.b]"): -2.795391,
+        ("id", "corr(y: t, z: Intercept)"): 0.152122,
+        ("id", "mean(2: y: Intercept)"): 0.848467,
+    }
+    assert len(means) == 33 and {key: means[key] for key in expected} == pytest.approx(expected, abs=1e-6)
+    new = pd.DataFrame({"t": [2.0], "arm": "b", "centre": "c1"})
+    assert fit.predict(new, random_effects="zero", marker="y")["mean"].item() == pytest.approx(0.35338987)
+    hazards = fit.baseline_hazard([1.0], centred=False)["mean"]
+    np.testing.assert_allclose(hazards, [0.06317014, 0.28937247, 0.00645796, 0.04253596], rtol=1e-6)
+    if name == "format1.nc":
+        assert fit.random_effects()["mean"].abs().sum() == pytest.approx(27.72438826)
+        assert fit._problem.marginal(fit._theta_mean).log_marginal.sum() == pytest.approx(-343.2115, abs=0.01)
+        assert str(fit._problem.priors[4]) == "Gamma(alpha=3, beta=4)"
+        assert fit.idata["posterior_predictive"]["y"].shape[:2] == (2, 6)
+
+
+@pytest.mark.parametrize("name", ["format1_entry", "format1_spline", "format1_formulas"])
+def test_format_1_keeps_its_meaning(name):
+    """Format 1 counts from time 0 whatever the entry times, and has its own reading of some formulas."""
+    record = json.loads((SAVED / "format1.json").read_text())
+    visits, subjects = pd.DataFrame(record["new_visits"]), pd.DataFrame(record["new_subjects"])
+    fit, expected = bj.load(SAVED / f"{name}.nc"), record[name]
+    means = fit.summary(full=True)["mean"]
+    assert {" | ".join(key): value for key, value in means.items()} == pytest.approx(expected["summary"])
+    assert fit.random_effects()["mean"].abs().sum() == pytest.approx(expected["effects"])
+    log_likelihood = fit._problem.marginal(fit._theta_mean).log_marginal.sum()
+    assert log_likelihood == pytest.approx(expected["log_likelihood"], abs=0.01)
+    assert fit.predict(visits, random_effects="zero")["mean"].tolist() == pytest.approx(expected["predict"])
+    if "survival" in expected:
+        assert fit.baseline_hazard([0.5, 3.0])["mean"].tolist() == pytest.approx(expected["baseline_hazard"])
+        survival = fit.predict_survival(visits, subjects, landmark=2, times=[4], random_seed=1)
+        error = survival["sd"] * np.sqrt(2 / 40)  # both means are of 40 draws
+        assert np.all(np.abs(survival["mean"] - expected["survival"]) < 4 * error)
