@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from bayesjm.describe import Description
-from bayesjm.design.serial import FORMAT, cohort_from_dataset, cohort_to_dataset, spec_from_dict, spec_to_dict
+from bayesjm.design.serial import FORMAT, FORMATS, cohort_from_dataset, cohort_to_dataset, spec_from_dict, spec_to_dict
 from bayesjm.errors import DataError, FormulaError
 from bayesjm.files import replacing
 from bayesjm.inference.nuts import STATISTICS, Draws, Settings
@@ -76,8 +76,8 @@ def read(path: str | Path) -> tuple[Contents, dict[str, xr.Dataset]]:
         raise DataError(f"{path} is not a saved fit, or is truncated or damaged: {error}") from error
     if "bayesjm_format" not in tree.attrs:
         raise DataError(f"{path} is a netCDF file, but not one that Fit.save wrote.")
-    if (saved := tree.attrs["bayesjm_format"]) != FORMAT:
-        raise DataError(f"{path} has format {saved}, and this release reads format {FORMAT}. Upgrade bayesjm.")
+    if (saved := tree.attrs["bayesjm_format"]) not in FORMATS:
+        raise DataError(f"{path} has format {saved}, and this release reads up to {FORMAT}. Upgrade bayesjm.")
     try:
         groups = {name: node.to_dataset() for name, node in tree.children.items()}
         return _contents(json.loads(tree.attrs["bayesjm"]), groups), groups

@@ -1,4 +1,4 @@
-"""Saved-file format 1: a specification as plain JSON values, and a cohort as a data set that netCDF can hold.
+"""The saved form of a model: a specification as plain JSON values, and a cohort as a data set that netCDF can hold.
 
 Every key is written out here, so that a change to a dataclass cannot change the format.
 """
@@ -20,7 +20,8 @@ from bayesjm.design.syntax import Expression, parse_expression
 from bayesjm.design.terms import check_factor
 from bayesjm.errors import DataError, FormulaError
 
-FORMAT = 1
+FORMAT = 2
+FORMATS = range(1, FORMAT + 1)  # those that open
 _DAMAGE = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -62,8 +63,8 @@ def spec_from_dict(saved: Mapping[str, Any]) -> Spec:
 
 
 def _check_format(version: Any) -> None:
-    if version != FORMAT:
-        raise DataError(f"This was saved in format {version}, and this release reads format {FORMAT}. Upgrade bayesjm.")
+    if version not in FORMATS:
+        raise DataError(f"This was saved in format {version}, and this release reads up to {FORMAT}. Upgrade bayesjm.")
 
 
 def _require(condition: Any, what: str) -> None:

@@ -76,6 +76,16 @@ class Event:
     codes: tuple[float | str, ...] = ()  # a value of the status column for censoring and then for each cause
     varying: tuple[str, ...] = ()  # the hazard's covariates that change within a subject, and hold their last value
 
+    @property
+    def origin(self) -> float:
+        """Where follow-up begins. The model describes those who have had no event by then."""
+        return self.knots[0]
+
+    @property
+    def duration(self) -> float:
+        """From the origin to the last follow-up."""
+        return self.knots[-1] - self.knots[0]
+
 
 @dataclass(frozen=True)
 class Spec:

@@ -49,7 +49,7 @@ def test_a_specification_survives_json_and_holds_no_ids(model):
         (("markers", 0, "fixed", "columns", 1, "product", 0, "part"), -1, DataError, "damaged"),
         (("event", "knots"), [0], DataError, "damaged"),
         (("markers",), None, DataError, "damaged"),
-        (("format",), 2, DataError, "Upgrade"),
+        (("format",), 99, DataError, "Upgrade"),
     ],
 )
 def test_edited_specifications_are_refused(model, path, value, error, message):
