@@ -88,14 +88,15 @@ def joint(
     correlated: bool = True,
     missing: str = "error",
     check_units: bool = True,
+    held: str | Sequence[str] = (),
 ) -> Model:
     """Build a joint model of markers and a time to event. Arguments not listed here are those of `glmm`.
 
     Parameters
     ----------
     event_formula
-        Such as ``"Surv(years, death) ~ drug + strata(sex)"``; ``Surv(entry, time, status)`` for delayed entry. A
-        covariate that changes between visits holds its last value.
+        Such as ``"Surv(years, death) ~ drug + strata(sex)"``; ``Surv(entry, time, status)`` for delayed entry,
+        which age or calendar time needs. A covariate that changes holds each value from just after its visit.
     event_data
         A row for each subject. It may be left out when `data` repeats those columns.
     time
@@ -103,17 +104,21 @@ def joint(
     association
         What the hazard reads of each marker's linear predictor: ``"value"``, ``"slope"``, ``"area"``, ``"average"``,
         ``"shared"`` (b_i itself) or ``"none"``. A `bayesjm.Association` adds a lag or an interaction. Give a list for
-        several, or a dict by marker.
+        several, or a dict by marker, in which a marker that is not named has ``"value"``.
     baseline
         ``"spline"`` (penalised), ``"weibull"`` or ``"piecewise"``.
     knots
-        The baseline's number of intervals, or its interior knots. By default, 5 intervals with equally many events.
+        The baseline's number of intervals, or its interior knots. By default, 5 intervals with equally many events,
+        and for a spline more where the hazard changes sharply.
     hazard_nodes
         Quadrature nodes in each panel of the hazard's integral. `Fit.diagnose` says if more are needed.
     causes, censored
         For competing risks: the values of the status that are events, and the one that means censored.
     check_units
         False accepts visits that cover so little of the follow-up that the tables seem to differ in their unit of time.
+    held
+        Columns that really change only at the visits, such as a dose that is raised by plan. Without this, a column
+        that follows time closely is refused, since it would have to be written in the formula.
     """
     options: dict[str, Any] = {"distribution": distribution, "components": components, "correlated": correlated}
     options |= {
@@ -124,7 +129,7 @@ def joint(
         "check_units": check_units,
     }
     options |= {"baseline": baseline, "knots": knots, "hazard_nodes": hazard_nodes}
-    options |= {"causes": causes, "censored": censored}
+    options |= {"causes": causes, "censored": censored, "held": held}
     return _build(formula, event_formula, data, event_data, family, link, priors, options)
 
 

@@ -63,20 +63,31 @@ def _sum(columns: tuple[str, ...], symbol: str) -> str:
 
 
 def _event(layout: Layout, event: Event) -> list[str]:
-    associations = tuple(layout.parameters[place].term for alpha in layout.causes[0].alpha for place in alpha.flat)
+    associations = tuple(layout.parameters[place].term for place in layout.causes[0].associations)
     terms = ["log baseline", _sum(event.covariates.columns, "γ"), _sum(associations, "α")]
     each = f", for each of {', '.join(event.causes)}" if len(event.causes) > 1 else ""
     baseline = f"  the baseline is {_BASELINES[event.baseline]}"
     if event.baseline != "weibull":
-        baseline += f", with knots at {', '.join(f'{knot:.3g}' for knot in event.knots)}"
+        baseline += f", with knots at {', '.join(_time(knot, event) for knot in event.knots)}"
+    elif event.time_zero:
+        baseline += f" in the time since {_time(event.time_zero, event)}"
     if event.strata:
         baseline += f", one for each {event.strata.name}"
     lines = [event.formula, f"  log hazard = {' + '.join(filter(None, terms))}{each}", baseline]
+    if event.origin:
+        lines.append(f"  the population is those with no event by the earliest entry, {_time(event.origin, event)}")
     if event.varying:
         lines.append(f"  held at the last value between visits: {', '.join(event.varying)}")
     return lines + [
         f"  {term} is per {unit}" for (part, term), unit in units(layout).items() if part == event.causes[0]
     ]
+
+
+def _time(time: float, event: Event) -> str:
+    """To three digits of the time since the origin, so that calendar years keep their fractions."""
+    elapsed = time - event.origin or event.duration
+    decimals = 2 - int(np.floor(np.log10(abs(elapsed))))
+    return f"{round(time, decimals):.12g}"
 
 
 def units(layout: Layout) -> dict[Key, str]:
@@ -108,8 +119,8 @@ def counts(spec: Spec, cohort: Cohort) -> list[str]:
         censored, *events = np.bincount(cohort.cause, minlength=1 + len(spec.event.causes))
         named = [f"{count:,} events ({cause})" for cause, count in zip(spec.event.causes, events, strict=True)]
         lines.append(", ".join([*named, f"{censored:,} censored"]))
-        if late := np.count_nonzero(cohort.entry):
-            lines.append(f"{late:,} subjects enter after time 0")
+        if late := np.count_nonzero(cohort.entry > spec.event.origin):
+            lines.append(f"{late:,} subjects enter late")
     return lines
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesjm.design import options, outcomes
+from bayesjm.design import options, outcomes, time_axis
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.columns import Table
 from bayesjm.design.encoding import Design, Grouping
 from bayesjm.design.evaluate import roles
 from bayesjm.design.formula import MarkerFormula, parse_event, parse_marker
 from bayesjm.design.hazard import build_event, check_hazard_terms, check_trajectories
+from bayesjm.design.held import check_first_values, check_functions_of_time
 from bayesjm.design.identify import check_links, check_rank
 from bayesjm.design.labels import count, few
 from bayesjm.design.outcomes import Response, Survival
@@ -46,6 +47,7 @@ def read_model(
     subject: str | None = None,
     missing: str = "error",
     check_units: bool = True,
+    held: Any = (),
 ) -> tuple[Spec, Cohort, LeftOut]:
     """Validate a model and its tables.
 
@@ -68,7 +70,8 @@ def read_model(
     else:
         survival = options.read_causes(parse_event(event_formula), causes, censored)
         links = options.read_associations(association, [formula.name for formula in parsed])
-        options.choice("baseline", baseline, options.BASELINES)
+        if options.choice("baseline", baseline, options.BASELINES) == "weibull" and knots is not None:
+            raise FormulaError("A Weibull baseline has no knots. Leave knots= out, or choose 'spline' or 'piecewise'.")
         hazard_nodes = options.whole("hazard_nodes", hazard_nodes, 1, options.MAX_NODES)
         check_hazard_terms(survival.formula, parsed, links, str(time))
 
@@ -86,15 +89,19 @@ def read_model(
     event = None
     if survival is not None and time is not None:
         if options.flag("check_units", check_units):
-            last = np.zeros(len(cohort))
-            np.maximum.at(last, cohort.subject, cohort.visits[time].to_numpy())
-            outcomes.check_units(last, cohort.stop, time, survival.formula.stop.label)
+            time_axis.check_units(cohort, time, survival.formula.stop.label)
         event = build_event(survival, links, cohort, time, baseline, knots, hazard_nodes)
         event = replace(
             event,
             codes=outcomes.status_codes(survival, [visits] if subjects is None else [subjects, visits]),
             varying=tuple(name for name in cohort.visits if name in plan.hazard),
         )
+        time_axis.check_entry(cohort, time, survival.formula)
+        stepwise = options.read_held(held)
+        if unknown := [name for name in stepwise if name not in plan.hazard]:
+            raise FormulaError(f"held names {few(unknown)}, which is not a covariate that the hazard reads.")
+        check_functions_of_time(event, cohort, time, stepwise)
+        check_first_values(event, cohort, time)
         followed = sorted({k for k, link in links if link.kind != "shared"})
         check_trajectories([markers[k] for k in followed], cohort, time)
         check_links(markers, event, cohort, time)

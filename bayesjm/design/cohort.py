@@ -39,10 +39,20 @@ class Cohort:
         """Subject i's visits are ``start[i] : start[i + 1]``."""
         return np.searchsorted(self.subject, np.arange(len(self) + 1))
 
+    def at_risk(self, time: np.ndarray) -> np.ndarray:
+        """The number who entered before each time and were still followed at it."""
+        return np.searchsorted(np.sort(self.entry), time) - np.searchsorted(np.sort(self.stop), time)
+
     def frame(self, visit: np.ndarray | None = None) -> pd.DataFrame:
         """Every covariate at the given visits, or at all of them."""
         visit = np.arange(len(self.subject)) if visit is None else visit
         return self._join(self.subject[visit], visit, list(self.visits))
+
+    def just_before(self, subject: np.ndarray, time_column: str, time: np.ndarray) -> pd.DataFrame:
+        """The covariates that the hazard reads. A value holds from just after its visit, as in counting processes."""
+        frame = self.at(subject, time_column, np.nextafter(time, -np.inf))
+        frame[time_column] = time
+        return frame
 
     def at(self, subject: np.ndarray, time_column: str, time: np.ndarray) -> pd.DataFrame:
         """Every covariate at any times. One that changes holds its last value, and its first before that."""

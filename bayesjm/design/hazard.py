@@ -1,6 +1,7 @@
 """The event's part of a specification."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from bayesjm.design.cohort import Cohort
 from bayesjm.design.encoding import Design, Grouping
 from bayesjm.design.formula import EventFormula, MarkerFormula
 from bayesjm.design.identify import check_rank
+from bayesjm.design.knots import baseline_knots
 from bayesjm.design.labels import few
-from bayesjm.design.options import baseline_knots
 from bayesjm.design.outcomes import Survival
 from bayesjm.design.spec import Association, Event, HazardLink, Marker
 from bayesjm.design.syntax import CATEGORIES, column
 from bayesjm.design.terms import Terms
+from bayesjm.design.time_axis import weibull_time_zero
 from bayesjm.errors import DataError, FormulaError
 
 MAX_STRATA = 100
@@ -70,8 +72,11 @@ def build_event(
         """One row a subject, unless a covariate changes: then each visit's too."""
         subject, at = np.arange(len(cohort)), cohort.stop
         if any(name in cohort.visits and name != time for name in variables):
-            subject, at = np.append(subject, cohort.subject), np.append(at, np.maximum(cohort.visits[time], 0))
-        return cohort.at(subject, time, at)
+            subject = np.append(subject, cohort.subject)
+            at = np.append(at, np.maximum(cohort.visits[time], points[0]))
+        return cohort.just_before(subject, time, at)
+
+    points = baseline_knots(knots, cohort, spline=baseline == "spline")
 
     def without_intercept(terms: Terms, where: str, strata: Grouping | None = None) -> Design:
         frame = training([name for factor in terms.factors for name in factor.variables])
@@ -88,16 +93,22 @@ def build_event(
         check_rank(matrix, names, where)
         return design.select(range(1, len(design.columns)))
 
+    def modifier(name: str) -> Design:
+        """The columns by which an association is multiplied. Time may be one: no baseline stands for that product."""
+        frame = training([name])
+        design = Design.train(Terms((column(name),), ((), (0,))), frame)
+        check_rank(design.matrix(frame), design.columns, f"by={name!r}")
+        return design.select(range(1, len(design.columns)))
+
     strata = Grouping.train(formula.strata, cohort.subjects) if formula.strata else None
     if strata is not None and len(strata.levels) > MAX_STRATA:
         raise DataError(f"strata({strata.name}) has {len(strata.levels)} levels; the limit is {MAX_STRATA}.")
     covariates = without_intercept(formula.terms, "the event", strata)
     tied = []
     for k, link in links:
-        by = without_intercept(Terms((column(link.by),), ((), (0,))), f"by={link.by!r}") if link.by else None
-        tied.append(HazardLink(k, link, by))
-    points = baseline_knots(knots, cohort.stop, cohort.cause)
-    return Event(formula.text, causes, covariates, strata, tuple(tied), baseline, points, nodes, survival.censored)
+        tied.append(HazardLink(k, link, modifier(link.by) if link.by else None))
+    event = Event(formula.text, causes, covariates, strata, tuple(tied), baseline, points, nodes, survival.censored)
+    return replace(event, time_zero=weibull_time_zero(cohort))
 
 
 def check_trajectories(markers: Sequence[Marker], cohort: Cohort, time: str) -> None:

@@ -51,9 +51,12 @@ def check_links(markers: Sequence[Marker], event: Event, cohort: Cohort, time: s
     """
     rng = np.random.default_rng(0)
     subject = np.linspace(0, len(cohort) - 1, _PROBES).round().astype(np.intp)
-    grid = event.knots[-1] * np.array([0.0131, 0.0917, 0.2113, 0.3719, 0.5303, 0.7517, 0.9871])
+    grid = event.origin + event.duration * np.array([0.0131, 0.0917, 0.2113, 0.3719, 0.5303, 0.7517, 0.9871])
     frame = cohort.at(np.tile(subject, len(grid)), time, np.repeat(grid, _PROBES))
-    paths = {k: _Path(markers[k], cohort, time, subject, grid, rng) for k in {link.marker for link in event.links}}
+    paths = {
+        k: _Path(markers[k], cohort, time, subject, grid, event.origin, rng)
+        for k in {link.marker for link in event.links}
+    }
 
     def centred(columns: np.ndarray) -> np.ndarray:
         size = np.linalg.norm(columns, axis=0)
@@ -64,8 +67,8 @@ def check_links(markers: Sequence[Marker], event: Event, cohort: Cohort, time: s
     seen = set()
     for link in event.links:
         kind, lag = link.association.kind, link.association.lag
-        if lag >= event.knots[-1]:
-            raise FormulaError(f"A lag of {lag:g} is longer than all follow-up, {event.knots[-1]:g}. Check its unit.")
+        if lag >= event.duration:
+            raise FormulaError(f"A lag of {lag:g} is longer than all follow-up, {event.duration:g}. Check its unit.")
         if (link.marker, kind, lag) in seen:  # a second interaction of the same association
             continue
         seen.add((link.marker, kind, lag))
@@ -84,10 +87,17 @@ class _Path:
     """A marker's trajectories for made-up parameters."""
 
     def __init__(
-        self, marker: Marker, cohort: Cohort, time: str, subject: np.ndarray, grid: np.ndarray, rng: np.random.Generator
+        self,
+        marker: Marker,
+        cohort: Cohort,
+        time: str,
+        subject: np.ndarray,
+        grid: np.ndarray,
+        origin: float,
+        rng: np.random.Generator,
     ) -> None:
         self.designs: tuple[Design, ...] = marker.designs
-        self.cohort, self.time, self.grid = cohort, time, grid
+        self.cohort, self.time, self.grid, self.origin = cohort, time, grid, origin
         self.subject = np.tile(subject, len(grid))
         self.held = np.repeat(grid, len(subject))
         self.effects = np.tile(rng.normal(size=(len(subject), len(marker.effects))), (len(grid), 1))
@@ -96,19 +106,21 @@ class _Path:
         self.weights = np.hstack([fixed, self.effects]) / np.where(size > 0, size, 1)
 
     def association(self, link: HazardLink) -> np.ndarray:
-        kind, at = link.association.kind, np.maximum(self.held - link.association.lag, 0)
+        kind, at = link.association.kind, np.maximum(self.held - link.association.lag, self.origin)
         if kind == "shared":
             return self.effects
         if kind == "value":
             values = self._value(at, at)
         elif kind == "slope":
-            step = 1e-4 * self.grid[-1]
+            step = 1e-4 * (self.grid[-1] - self.origin)
             values = self._value(at + step, at) - self._value(at, at)
             values[np.abs(values) < 1e-13] = 0
         else:
             nodes, weights = np.polynomial.legendre.leggauss(4)
-            values = weights / 2 @ np.array([self._value(at * x, at * x) for x in (nodes + 1) / 2])
-            values = values * at if kind == "area" else values
+            elapsed = at - self.origin
+            times = self.origin + elapsed * (nodes[:, None] + 1) / 2
+            values = weights / 2 @ np.array([self._value(time, time) for time in times])
+            values = values * elapsed if kind == "area" else values
         return values[:, None]
 
     def _value(self, at: np.ndarray, held: np.ndarray) -> np.ndarray:

@@ -13,15 +13,13 @@ from bayesjm.design.labels import few, label
 from bayesjm.design.outcomes import Survival
 from bayesjm.design.spec import Association
 from bayesjm.design.syntax import suggest
-from bayesjm.errors import DataError, FormulaError
+from bayesjm.errors import FormulaError
 
 ASSOCIATIONS = ("value", "slope", "area", "average", "shared", "none")
 BASELINES = ("spline", "weibull", "piecewise")
 DISTRIBUTIONS = ("normal", "t", "skewnormal", "mixture")
-MAX_INTERVALS = 50
 MAX_NODES = 50
 MAX_COMPONENTS = 10
-EVENTS_PER_INTERVAL = 5
 
 
 def choice(name: str, value: Any, valid: Sequence[str]) -> str:
@@ -64,7 +62,7 @@ def read_associations(association: Any, markers: Sequence[str]) -> list[tuple[in
             )
     links = []
     for position, marker in enumerate(markers):
-        given = association.get(marker, "none")
+        given = association.get(marker, "value")
         own = [read_association(item) for item in (given if isinstance(given, list | tuple) else [given])]
         if len(set(own)) < len(own):
             raise FormulaError(f"An association of {marker!r} is given twice.")
@@ -88,6 +86,13 @@ def read_association(item: Any) -> Association:
     return Association(item.kind, float(item.lag), item.by)
 
 
+def read_held(held: Any) -> tuple[str, ...]:
+    names = list(held) if pd.api.types.is_list_like(held) else [held]
+    if not all(isinstance(name, str) for name in names):
+        raise FormulaError(f"held must be a list of the names of columns, not {held!r}.")
+    return tuple(names)
+
+
 def read_causes(formula: EventFormula, causes: Any, censored: Any) -> Survival:
     if causes is None:
         if censored is not None:
@@ -106,29 +111,3 @@ def _labels(name: str, given: Any) -> tuple[str, ...]:
     if isinstance(given, set | Mapping) or not values or not all(isinstance(v, str | numbers.Real) for v in values):
         raise FormulaError(f"{name} must be a list of values of the status column, not {given!r}.")
     return tuple(label(value).strip() for value in values)
-
-
-def baseline_knots(knots: Any, stop: np.ndarray, cause: np.ndarray) -> tuple[float, ...]:
-    """From 0 to the last follow-up, with those between at quantiles of the event times unless they are given."""
-    events, last = stop[cause > 0], float(stop.max())
-    if pd.api.types.is_list_like(knots):
-        interior = list(knots)
-        numeric = all(isinstance(knot, numbers.Real) and not isinstance(knot, bool) for knot in interior)
-        if not numeric or len(interior) >= MAX_INTERVALS or not np.all(np.diff([0, *interior, last]) > 0):
-            raise FormulaError(
-                f"knots must be fewer than {MAX_INTERVALS} increasing times, strictly between 0 and the last "
-                f"follow-up at {last:g}, or else a number of intervals. Got {few(interior, 10)}."
-            )
-        return (0.0, *map(float, interior), last)
-    if knots is None:
-        intervals = int(np.clip(len(events) // EVENTS_PER_INTERVAL, 1, 5))
-    else:
-        intervals = whole("knots, as a number of intervals,", knots, 1, MAX_INTERVALS)
-    points = np.append(np.quantile(events, np.arange(1, intervals) / intervals), last)
-    points = points[np.diff(points, append=np.inf) > 1e-9 * last]
-    if knots is not None and len(points) < intervals:
-        raise DataError(
-            f"The event times are too few or too tied for knots={knots}: their quantiles give {len(points)} "
-            "intervals. Ask for fewer, or list the knots."
-        )
-    return (0.0, *map(float, points))

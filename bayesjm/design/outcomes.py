@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from bayesjm.design.columns import Table
 from bayesjm.design.evaluate import Role, Values, evaluate, not_finite, roles
@@ -91,11 +90,11 @@ class Survival:
                 raise not_finite(part, columns, ~np.isfinite(values))
         entry, stop = times if len(times) == 2 else (np.zeros(len(ids)), times[0])
         name = self.formula.stop.label
-        if (bad := np.flatnonzero(stop <= 0)).size:
+        if len(times) == 1 and (bad := np.flatnonzero(stop <= 0)).size:
             raise DataError(f"The event time {name!r} must be positive, and is not for {which(ids, bad)}.")
-        if (bad := np.flatnonzero((entry < 0) | (entry >= stop))).size:
+        if (bad := np.flatnonzero(entry >= stop)).size:
             raise DataError(
-                f"The entry time {self.formula.times[0].label!r} must be at least 0 and less than {name!r}, and is "
+                f"The entry time {self.formula.times[0].label!r} must be less than {name!r}, and is "
                 f"not for {which(ids, bad)}. The order is Surv(entry, time, status)."
             )
         status = evaluate(self.formula.status, columns, training=training)
@@ -135,24 +134,6 @@ def _digits(values: pd.Categorical, what: str, fix: str) -> np.ndarray:
     if np.isnan(numbers).any():
         raise DataError(f"{what} must be 0/1 or boolean, but holds {few(values.categories[np.isnan(numbers)])}. {fix}")
     return np.append(numbers, np.nan)[values.codes]
-
-
-def check_units(last_visit: np.ndarray, stop: np.ndarray, time: str, stop_name: str) -> None:
-    """Refuse visit times that seem to be in a larger unit than the event times.
-
-    In one unit, someone's last visit comes late in their follow-up. Where nobody's does, either the ratio is extreme
-    or, since visits end with follow-up, the two times still rise together.
-    """
-    seen = last_visit > 0
-    if not seen.any() or (share := np.max(last_visit[seen] / stop[seen])) >= 1 / 4:
-        return
-    spread = np.ptp(last_visit[seen]) > 0 and np.ptp(stop[seen]) > 0
-    if share < 1 / 10 or (spread and stats.spearmanr(last_visit[seen], stop[seen]).statistic > 0.3):
-        raise DataError(
-            f"{time!r} and {stop_name!r} seem to be in different units: visits end at {last_visit.max():g} and "
-            f"follow-up at {stop.max():g}, and no subject has a visit after {share:.2%} of their follow-up. "
-            "Convert one of them, or pass check_units=False if the visits really stop that early."
-        )
 
 
 def status_codes(survival: Survival, tables: list[Table]) -> tuple[float | str, ...]:

@@ -175,7 +175,8 @@ def _select(
         entry[complete], stop[complete], cause[complete] = plan.survival.read(columns, ids[complete], plan.training)
     end = stop[subject] if plan.survival else np.full(len(table), np.inf)
 
-    late = time > end * (1 + ROUNDING)
+    at_end = np.isclose(time, end, rtol=ROUNDING, atol=0)
+    late = (time > end) & ~at_end
     candidate = complete[subject] & (answered | (~np.isnan(time) & ~late))
     varying = [name for name in sorted(plan.hazard) if covariates[name].changes(subject, candidate).size]
     if not plan.training:
@@ -216,7 +217,7 @@ def _select(
     def stack(values: np.ndarray, fill: float | np.ndarray) -> np.ndarray:
         return np.concatenate([values[keep], np.broadcast_to(fill, (len(extra), *values.shape[1:]))])
 
-    subject, time = stack(subject, extra), stack(np.minimum(time, end), 0.0)
+    subject, time = stack(subject, extra), stack(np.where(at_end, end, time), entry[extra])
     values = {name: stack(column.by_visit, column.by_subject[extra]) for name, column in changing.items()}
     y, trials, source = stack(y, np.nan), stack(trials, 1.0), stack(table.rows, -1)
     order = canonical_order(subject, time, [*values.values(), *y.T, *trials.T])

@@ -127,6 +127,7 @@ def _write_event(event: Event) -> dict[str, Any]:
         "censored": list(event.censored),
         "codes": list(event.codes),
         "varying": list(event.varying),
+        "time_zero": event.time_zero,
     }
 
 
@@ -152,6 +153,7 @@ def _read_event(saved: Mapping[str, Any], markers: int) -> Event:
         censored=_texts(saved["censored"]),
         codes=tuple(code if isinstance(code, str) else float(code) for code in saved["codes"]),
         varying=_texts(saved["varying"]),
+        time_zero=float(saved.get("time_zero", 0.0)),  # format 1 always counts from 0
     )
 
 

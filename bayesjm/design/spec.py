@@ -17,7 +17,7 @@ class Association:
     kind
         ``"value"``, ``"slope"``, ``"area"``, ``"average"`` or ``"shared"``.
     lag
-        The hazard at t reads the marker at max(t - lag, 0), in the data's unit of time.
+        The hazard at t reads the marker at t - lag, in the data's unit of time, but never before follow-up begins.
     by
         A covariate with which the association interacts. The association itself stays in the model.
     """
@@ -70,11 +70,12 @@ class Event:
     strata: Grouping | None
     links: tuple[HazardLink, ...]
     baseline: str  # "spline", "weibull" or "piecewise"
-    knots: tuple[float, ...]  # increasing, from 0 to the last follow-up
+    knots: tuple[float, ...]  # increasing, from the earliest entry to the last follow-up
     nodes: int  # quadrature nodes in each panel of the hazard's integral
     censored: tuple[str, ...] = ()  # with named causes, the values of the status column that are not events
     codes: tuple[float | str, ...] = ()  # a value of the status column for censoring and then for each cause
     varying: tuple[str, ...] = ()  # the hazard's covariates that change within a subject, and hold their last value
+    time_zero: float = 0.0  # from which a Weibull baseline counts time
 
     @property
     def origin(self) -> float:

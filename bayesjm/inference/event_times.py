@@ -65,7 +65,7 @@ class EventTimes:
         """The times, and each cause's hazard there: bracketed Newton on the logs of time and of gathered hazard."""
         lo = self.spans.lo[span]
         low, high = np.zeros(len(lo)), self.spans.hi[span] - lo
-        shortest = np.maximum(1e-12 * lo, 1e-100)
+        shortest = np.maximum(1e-12 * np.abs(lo), 1e-100)
         taken, hazards, open_ = np.clip(taken, shortest, high), np.ones((self.causes, len(lo))), np.arange(len(lo))
         for _ in range(40):
             if not len(open_):

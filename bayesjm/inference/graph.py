@@ -98,7 +98,7 @@ def _variable(name: str, prior: Prior) -> pt.TensorVariable:
 def _theta(problem: Problem, mode: np.ndarray, model: pm.Model) -> pt.TensorVariable:
     """Add a variable for each prior, starting at the mode. Those that share a parent are one vector of multiples."""
     layout, table = problem.likelihood.layout, problem.prior_table
-    initial = (mode + table.centring @ mode) / np.where(table.parent < 0, 1, mode[table.parent])
+    initial = table.to_centred @ mode / np.where(table.parent < 0, 1, mode[table.parent])
     names = [f"{p.part}: {p.term}".replace("/", " over ").replace("::", ":") for p in layout.parameters]
     values: dict[int, Any] = {}
     for place, prior in enumerate(problem.priors):
@@ -118,7 +118,7 @@ def _theta(problem: Problem, mode: np.ndarray, model: pm.Model) -> pt.TensorVari
             density = pm.logp(pm.HalfStudentT.dist(nu, scale), sd) + power * pt.log(values[place] / sd)
             pm.Potential(f"{names[place]} at the edge of the data", density)
     drawn = pt.concatenate([pt.atleast_1d(value) for value in values.values()])
-    return drawn - pt.dot(table.centring, drawn)
+    return pt.dot(table.from_centred, drawn)
 
 
 def build(problem: Problem) -> pm.Model:

@@ -106,7 +106,7 @@ class Pilot:
 
     def _basis(self, point: Point) -> np.ndarray:
         """Directions of about one posterior SD each, from the spread of the subjects' scores."""
-        basis = ((np.eye(len(point.u)) - self.table.centring) * self._prior_sd(point.theta))[:, self.free]
+        basis = np.diag(self._prior_sd(point.theta))[:, self.free]
         scores = np.nan_to_num(self.evaluate(point.u, len(self.problem.cohort)).scores @ basis)
         scores -= scores.mean(axis=0)
         values, vectors = np.linalg.eigh(scores.T @ scores)
@@ -146,7 +146,7 @@ class Pilot:
         determined = np.clip(1 - np.sum(basis**2, axis=1) / sd**2, 0, 1)
         for parent in self.parents:
             own = self.table.parent == parent
-            u[parent] += 0.5 * np.log((1 + np.sum((point.theta[own] / sd[own]) ** 2)) / (1 + determined[own].sum()))
+            u[parent] += 0.5 * np.log((1 + np.sum((point.u[own] / sd[own]) ** 2)) / (1 + determined[own].sum()))
         return u
 
     def _differentiate(self) -> tuple[Whitening, np.ndarray]:

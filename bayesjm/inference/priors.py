@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 
 from bayesjm.errors import FormulaError
 from bayesjm.kernels import priors as compiled
@@ -51,7 +51,9 @@ class Prior:
     """A distribution cut to `bounds`, or a beta stretched over them.
 
     It is that of the parameter plus Σ weight × θ[place] over `centring`: an intercept's prior concerns its value at
-    the covariates' means. For a parameter with a parent, the SD is a multiple of the parent.
+    the covariates' means, and a hazard's priors concern it along the mean trajectory. Only an unbounded parameter is
+    centred, and none depends on itself through others. For a parameter with a parent, the SD is a multiple of the
+    parent.
 
     A random intercept's prior may concern the SD of Σ weight × b[effect] over `mix`, and its block's LKJ prior
     the correlations with that sum. Otherwise an origin of time far from the data would put most of the prior on a
@@ -94,10 +96,22 @@ def prior_table(layout: Layout, priors: tuple[Prior, ...]) -> compiled.PriorTabl
         np.array([(*prior.arguments, 0.0)[:3] for prior in priors], float),
         np.array([prior.bounds for prior in priors], float),
         np.array([parameter.parent for parameter in layout.parameters]),
-        centring,
+        np.eye(len(priors)) + centring,
+        _inverse(centring),
         np.linalg.inv(mix) if any(prior.mix for prior in priors) else np.zeros((0, 0)),
         layout.partial + np.diag(np.add(layout.sd, 1)),
     )
+
+
+def _inverse(centring: np.ndarray) -> np.ndarray:
+    """(I + C)⁻¹ = I - C + C² - ..., which ends. Unlike elimination, it keeps every zero exact whatever the units."""
+    result, term = np.eye(len(centring)), sparse.csr_array(-centring)
+    for _ in centring:
+        if not term.count_nonzero():
+            return result
+        result += term
+        term = term @ sparse.csr_array(-centring)
+    raise ValueError("The priors are centred on each other in a circle.")
 
 
 def draw_priors(likelihood: Likelihood, priors: tuple[Prior, ...], rng: np.random.Generator, count: int) -> np.ndarray:
@@ -107,7 +121,7 @@ def draw_priors(likelihood: Likelihood, priors: tuple[Prior, ...], rng: np.rando
     draws *= np.where(table.parent < 0, 1, draws[:, table.parent])
     if len(table.uncentre):
         draws = np.array([_transform_effects(likelihood, theta, table.uncentre) for theta in draws])
-    return draws - draws @ table.centring.T  # no centred parameter takes part in another's centring
+    return draws @ table.from_centred.T
 
 
 def mixed_sd(layout: Layout, priors: tuple[Prior, ...], place: int, theta: Any) -> tuple[Any, float]:
@@ -138,6 +152,7 @@ def unconstrain(likelihood: Likelihood, table: compiled.PriorTable, theta: np.nd
     """The u from which `constrain` makes this θ."""
     if len(table.uncentre):
         theta = _transform_effects(likelihood, theta, np.linalg.inv(table.uncentre))
+    theta = table.to_centred @ theta
     above, below = theta - table.bounds[:, 0], table.bounds[:, 1] - theta
     has_lower, has_upper = np.isfinite(table.bounds).T
     log_above, log_below = np.log(np.where(has_lower, above, 1)), np.log(np.where(has_upper, below, 1))
@@ -180,6 +195,8 @@ def override(likelihood: Likelihood, priors: tuple[Prior, ...], given: Mapping[A
             for effect in np.argwhere(np.isin(layout.partial, block[block >= 0])).flat:
                 result[layout.sd[effect]] = _at_origin(layout, priors, result[layout.sd[effect]])
             if name == "lkjcorr" and arguments[0] == len(block):
+                if not 0 < arguments[1] < np.inf:
+                    raise FormulaError(f"The LKJ prior for {key!r} needs an eta above 0, not {arguments[1]:g}.")
                 result |= lkj(block, arguments[1])
                 continue
             if name == "lkjcorr" or place not in block[:, 0]:

@@ -30,13 +30,12 @@ class Problem:
     def build(cls, spec: Spec, cohort: Cohort, priors: Mapping[Any, Any] | None = None) -> "Problem":
         """With the default priors for these data, but for the overrides in `priors`."""
         likelihood = Likelihood(spec)
-        rows = likelihood.rows(cohort)
-        defaults, start = default_priors(likelihood, cohort, rows)
+        defaults, start = default_priors(likelihood, cohort)
         chosen = override(likelihood, defaults, priors or {})
         for place, prior in enumerate(chosen):
             if not prior.bounds[0] < start[place] < prior.bounds[1]:
                 start[place] = prior.quantile(0.5)
-        return cls(likelihood, cohort, rows, chosen, start)
+        return cls(likelihood, cohort, likelihood.rows(cohort), chosen, start)
 
     def with_cohort(self, cohort: Cohort) -> "Problem":
         """The same model and priors for other records."""

@@ -8,19 +8,20 @@ import numpy as np
 
 from bayesjm.kernels.jit import helper, kernel
 from bayesjm.kernels.special import STEP, reciprocal
-from bayesjm.kernels.vectors import add, dot
+from bayesjm.kernels.vectors import dot
 
 NORMAL, STUDENT, LAPLACE, GAMMA, INVERSE_GAMMA, LOG_NORMAL, BETA = range(7)
 
 
 class PriorTable(NamedTuple):
-    """Parameter j's prior is on ``θ[j] + centring[j] · θ``, truncated to its bounds."""
+    """Parameter j's prior is on entry j of ``to_centred @ θ``, truncated to its bounds. u is that, unconstrained."""
 
     kind: np.ndarray
     arguments: np.ndarray  # (parameter, 3)
     bounds: np.ndarray  # (parameter, 2)
     parent: np.ndarray  # for a normal prior whose SD is itself a parameter, that one's place; else -1
-    centring: np.ndarray  # (parameter, parameter)
+    to_centred: np.ndarray  # (parameter, parameter), with determinant 1
+    from_centred: np.ndarray  # its inverse
     uncentre: (
         np.ndarray
     )  # (effect, effect): b from the effects whose SDs and correlations u holds; empty if u holds b's
@@ -100,25 +101,27 @@ def _uncentre(places: np.ndarray, uncentre: np.ndarray, values: np.ndarray, work
 
 @kernel
 def log_prior(priors: PriorTable, u: np.ndarray, theta: np.ndarray, jacobian: np.ndarray, d_u: np.ndarray) -> float:
-    """The log prior density of u. It writes θ and, into zeros, ∂θ/∂u, and adds its gradient to `d_u`."""
+    """The log prior density of u. It writes θ and ∂θ/∂u, and adds its gradient to `d_u`."""
     size, result = len(u), 0.0
-    d_theta = np.zeros(size)
+    centred, slope, d_centred = np.empty(size), np.empty(size), np.zeros(size)
     for j in range(size):
-        theta[j], jacobian[j, j], log_slope, d_log_slope = _constrain(u[j], priors.bounds[j, 0], priors.bounds[j, 1])
+        centred[j], slope[j], log_slope, d_log_slope = _constrain(u[j], priors.bounds[j, 0], priors.bounds[j, 1])
         result += log_slope
         d_u[j] += d_log_slope
     for j in range(size):
         a, b, c = priors.arguments[j]
-        x, parent = theta[j] + dot(priors.centring[j], theta), priors.parent[j]
+        x, parent = centred[j], priors.parent[j]
         if parent >= 0:
-            b *= theta[parent]
-            d_theta[parent] += ((x / b) ** 2 - 1.0) / theta[parent]
+            b *= centred[parent]
+            d_centred[parent] += ((x / b) ** 2 - 1.0) / centred[parent]
         value, gradient = _density(priors.kind[j], x, a, b, c, priors.bounds[j, 0], priors.bounds[j, 1])
         result += value
-        d_theta[j] += gradient
-        add(d_theta, gradient, priors.centring[j])
+        d_centred[j] += gradient
     for j in range(size):
-        d_u[j] += jacobian[j, j] * d_theta[j]
+        d_u[j] += slope[j] * d_centred[j]
+        theta[j] = dot(priors.from_centred[j], centred)
+        for k in range(size):
+            jacobian[j, k] = priors.from_centred[j, k] * slope[k]
 
     if len(priors.uncentre):  # derivatives by a complex step
         q, first, last = len(priors.places), priors.places[0, 0], priors.places.max() + 1

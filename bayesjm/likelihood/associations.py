@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesjm.design.cohort import Cohort
-from bayesjm.design.spec import Marker
+from bayesjm.design.spec import Event, Marker
 from bayesjm.likelihood.panels import whole
 
 
@@ -22,28 +22,31 @@ class Trajectory:
     marker: Marker
     cohort: Cohort
     time_column: str
-    horizon: float
+    event: Event
 
     def value(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
-        return self._columns(self.cohort.at(subject, self.time_column, time))
+        return self._columns(self.cohort.just_before(subject, self.time_column, time))
 
     def slope(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """By central differences, with the other covariates held: a covariate's jump is not a slope."""
-        frame, step = self.cohort.at(subject, self.time_column, time), 1e-6 * self.horizon
-        before, after = np.maximum(time - step, time / 2), time + step
+        frame = self.cohort.just_before(subject, self.time_column, time)
+        step = 1e-6 * self.event.duration
+        before = np.maximum(time - step, (self.event.origin + time) / 2)
+        after = time + step
         low, high = (self._columns(frame.assign(**{self.time_column: moved})) for moved in (before, after))
         return (high - low) / (after - before)
 
     def area(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
-        spans = whole(np.zeros_like(time), time).cut(marker_knots(self.marker, self.time_column))
-        spans = spans.cut_at_changes(self.cohort, subject, self.time_column, self.marker.designs)
-        span, node, weight = spans.nodes(5)
+        origin = self.event.origin
+        spans = whole(np.full_like(time, origin), time).cut(marker_knots(self.marker, self.time_column))
+        spans = spans.cut_at_changes(self.cohort, subject, self.time_column, self.marker.designs, origin)
+        span, node, weight = spans.nodes(5, origin)
         owner = spans.owner[span]
         return np.array([np.bincount(owner, weight * row, len(time)) for row in self.value(subject[owner], node)])
 
     def average(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
-        time = np.maximum(time, 1e-12 * self.horizon)
-        return self.area(subject, time) / time
+        time = np.maximum(time, self.event.origin + 1e-9 * self.event.duration)
+        return self.area(subject, time) / (time - self.event.origin)
 
     def _columns(self, frame: pd.DataFrame) -> np.ndarray:
         matrices = [design.matrix(frame).T for design in self.marker.designs]

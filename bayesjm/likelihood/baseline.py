@@ -13,11 +13,12 @@ class Baseline:
 
     kind: str
     knots: tuple[float, ...]
+    time_zero: float = 0.0  # from which a Weibull counts time
 
     @property
     def reference(self) -> float:
-        """The time at which the first parameter of a Weibull is the log hazard."""
-        return self.knots[-1] / 4
+        """The time, counted from `time_zero`, at which the first parameter of a Weibull is the log hazard."""
+        return self.knots[0] + (self.knots[-1] - self.knots[0]) / 4 - self.time_zero
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -35,14 +36,15 @@ class Baseline:
     def columns(self, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A (parameter, time) matrix, and the part of the log hazard that no parameter multiplies."""
         if self.kind == "weibull":
-            log_time = np.log(np.maximum(time / self.reference, 1e-300))
+            least = max(np.spacing(abs(self.time_zero)), 1e-300 * self.reference)  # a shorter time rounds to 0
+            log_time = np.log(np.maximum(time - self.time_zero, least) / self.reference)
             return np.stack([np.ones_like(time), log_time]), -log_time
         if self.kind == "piecewise":
             interval = np.searchsorted(self.knots[1:-1], time)
             matrix = (interval == np.arange(len(self.knots) - 1)[:, None]).astype(float)
             matrix[0] = 1
             return matrix, np.zeros_like(time)
-        return self._spline[0](np.minimum(time, self.knots[-1])).T, np.zeros_like(time)
+        return self._spline[0](np.clip(time, self.knots[0], self.knots[-1])).T, np.zeros_like(time)
 
     @cached_property
     def _spline(self) -> tuple[BSpline, np.ndarray]:

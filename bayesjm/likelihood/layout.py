@@ -44,6 +44,16 @@ class CausePlaces:
     gamma: range
     alpha: tuple[np.ndarray, ...]  # for each link: (1 + interaction column, 1 or shared effect)
 
+    @property
+    def associations(self) -> list[int]:
+        """Every α, link after link."""
+        return [int(place) for alpha in self.alpha for place in alpha.flat]
+
+    @property
+    def places(self) -> list[int]:
+        """Every coefficient of this cause's log hazard."""
+        return [*(place for stratum in self.baselines for place in stratum), *self.gamma, *self.associations]
+
 
 class Layout:
     """Markers first, then causes, then the distribution of b_i."""

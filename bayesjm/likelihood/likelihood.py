@@ -39,8 +39,8 @@ class Likelihood:
         return self._pack(blocks, len(cohort))
 
     def entry_rows(self, cohort: Cohort) -> Rows | None:
-        """Survival to entry, by whose marginal probability the likelihood is divided. None if all enter at 0."""
-        if not cohort.entry.any():
+        """Survival to entry, by whose marginal probability the likelihood is divided. None if none enters late."""
+        if self.spec.event is None or np.all(cohort.entry <= self.spec.event.origin):
             return None
         return self._pack(self.hazard.record_blocks(cohort, cohort.entry, np.zeros(len(cohort), int)), len(cohort))
 

@@ -26,14 +26,20 @@ class Spans:
         return self._split(points, first, np.searchsorted(points, self.hi))
 
     def cut_at_changes(
-        self, cohort: Cohort, subject: np.ndarray, time_column: str, designs: Iterable[Design], lag: float = 0.0
+        self,
+        cohort: Cohort,
+        subject: np.ndarray,
+        time_column: str,
+        designs: Iterable[Design],
+        origin: float,
+        lag: float = 0.0,
     ) -> "Spans":
         """Split each owner's spans `lag` after its subject's covariates change, or one of the designs switches."""
         spans = self._cut_at_visits(cohort, subject, time_column, lag)
         for switch in (switch for design in designs for switch in switches(design, time_column)):
 
             def distance(time: np.ndarray, owner: np.ndarray, switch: Switch = switch) -> np.ndarray:
-                return switch(cohort.at(subject[owner.astype(int)], time_column, np.maximum(time - lag, 0)))
+                return switch(cohort.at(subject[owner.astype(int)], time_column, np.maximum(time - lag, origin)))
 
             spans = spans._cut_at_zeros(distance)
         return spans
@@ -63,24 +69,25 @@ class Spans:
         lo = np.where(index == first[span], self.lo[span], padded[index - 1])
         return Spans(self.owner[span], lo, np.where(index >= last[span], self.hi[span], padded[index]))
 
-    def nodes(self, count: int, singular: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def nodes(self, count: int, zero: float, singular: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each node's span, time and weight.
 
-        A span that starts near 0 is integrated in a root of time, which tames sqrt(t) or, with `singular`, the
-        pole of a Weibull hazard whose shape is as low as 0.2.
+        A span that starts soon after `zero` is integrated in a root of the time since then. That tames sqrt(t) or,
+        with `singular`, the pole of a Weibull hazard whose shape is as low as 0.2.
         """
         root, graded_count, nearness = (8, count + 10, 0.4) if singular else (2, count + 2, 0.05)
-        graded = self.lo < nearness * self.hi
+        lo, hi = self.lo - zero, self.hi - zero
+        graded = lo < nearness * hi
         points, weights = _rules(count, graded_count)
         span, index = expand(np.where(graded, count, 0), np.where(graded, graded_count, count) * (self.hi > self.lo))
-        lo, hi = (np.where(graded, end ** (1 / root), end) for end in (self.lo, self.hi))
+        lo, hi = (np.where(graded, end ** (1 / root), end) for end in (lo, hi))
         width = (hi - lo)[span]
         time, weight = lo[span] + width * points[index], width * weights[index]
         inside = np.flatnonzero(graded[span])
         power = time[inside] ** (root - 1)
         weight[inside] *= root * power
         time[inside] *= power
-        return span, time, weight
+        return span, zero + time, weight
 
 
 @cache

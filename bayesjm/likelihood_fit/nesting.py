@@ -136,12 +136,10 @@ class Pair:
         """The baseline's columns and the covariates, at times spread over the subjects' follow-up."""
         hazard, each = likelihood.hazard, max(2, 4 * _SUBJECTS // len(cohort))
         subject = np.repeat(np.arange(len(cohort)), each)
-        time = cohort.stop[subject] * (1 - np.arange(len(subject)) * 0.6180339887 % 1)
-        frame, baseline = cohort.at(subject, hazard.time_column, time), hazard.baseline.columns(time)[0].T
-        if strata := hazard.event.strata:
-            codes = strata.codes(frame)[:, None]
-            baseline = np.hstack([baseline * (codes == level) for level in range(len(strata.levels))])
-        return np.hstack([baseline, hazard.event.covariates.matrix(frame)])
+        share = np.arange(len(subject)) * 0.6180339887 % 1
+        time = cohort.stop[subject] - share * (cohort.stop[subject] - hazard.event.origin)
+        frame = cohort.just_before(subject, hazard.time_column, time)
+        return np.hstack([hazard.baseline_matrix(frame)[0].T, hazard.event.covariates.matrix(frame)])
 
 
 def _require(holds: bool, reason: str) -> None:

@@ -10,6 +10,7 @@ from scipy import special
 
 from bayesjm.errors import FormulaError
 from bayesjm.inference.default_priors import default_priors
+from bayesjm.inference.priors import prior_table
 from bayesjm.inference.problem import Problem
 
 _THINNEST = 1e-6  # the least diagonal entry of L, relative to its row or to its typical size
@@ -28,7 +29,7 @@ class Space:
                 f"{names[0]!r}. Use fit(), or make it a fixed effect with C({names[0]})."
             )
         # The default priors serve only as the parameters' typical sizes; the user's own play no part.
-        priors, self.start = default_priors(problem.likelihood, problem.cohort, problem.rows)
+        priors, self.start = default_priors(problem.likelihood, problem.cohort)
         parameters = layout.parameters
         self.free = np.setdiff1d(np.arange(len(layout)), [p.parent for p in parameters])
         self._symmetric = layout.spec.distribution in ("normal", "t")
@@ -50,10 +51,7 @@ class Space:
         self._size = np.array([1.0 if np.isfinite(p.bounds[0]) else p.arguments[1] for p in priors])
         self._size[self._sd] = self.start[self._sd]
         self._size[self._partial] = self._size[self._sd][self._pairs[0]]
-        basis = np.eye(len(layout))
-        for row, prior in zip(basis, priors, strict=True):
-            for place, weight in prior.centring:
-                row[place] = -weight
+        basis = prior_table(layout, priors).from_centred
         self.basis = (basis * self._size)[np.ix_(self.free, self.free)]  # columns: steps of a typical size
 
     def theta(self, u: np.ndarray) -> np.ndarray:

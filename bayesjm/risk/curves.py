@@ -10,6 +10,7 @@ from scipy import sparse
 from bayesjm.design.cohort import Cohort
 from bayesjm.inference import parallel
 from bayesjm.inference.posterior import CHUNK
+from bayesjm.likelihood.hazard import PANELS
 from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
 
 _PANELS = 15  # in a follow-up's length: a drawn b_i can make a far steeper hazard than a fitted one
@@ -86,7 +87,8 @@ def chances(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """`Curves` for a few subjects at a time: their positions, and their values."""
     hazard, causes = likelihood.hazard, len(likelihood.layout.causes)
-    panels = len(cuts(likelihood, start, times)) + len(hazard.event.knots) + 5 * (times.max() - start) / hazard.horizon
+    follow_ups = (times.max() - start) / hazard.event.duration
+    panels = len(cuts(likelihood, start, times)) + len(hazard.event.knots) + PANELS * follow_ups
     size = min(_BLOCK / (panels * hazard.event.nodes * causes), CHUNK / (len(thetas) * (1 + causes) * len(times)))
     for run in runs(len(cohort), size):
         yield run, Curves(likelihood, cohort.take(run), start, times)(thetas, b[:, run])
@@ -99,7 +101,7 @@ def runs(total: int, size: float) -> list[np.ndarray]:
 
 def cuts(likelihood: Likelihood, start: float, times: np.ndarray) -> np.ndarray:
     """Where panels end, beside the likelihood's own places."""
-    step, edges = likelihood.hazard.horizon / _PANELS, np.union1d(start, times)
+    step, edges = likelihood.hazard.event.duration / _PANELS, np.union1d(start, times)
     grid = start + step * np.arange(1, 2 * _PANELS)
     wide = np.append(np.diff(edges) > step, False)[np.searchsorted(edges, grid) - 1]
     graded = start + step * _GRADES if len(likelihood.layout.causes) > 1 else np.zeros(0)

@@ -31,13 +31,13 @@ def baseline(posterior: Posterior, times: Any, cumulative: bool, centred: bool) 
     """(chain, draw, cause, time), with a stratum before the time if there are strata."""
     hazard, thetas = posterior._likelihood.hazard, posterior._thetas
     event = hazard.event
-    times = np.linspace(0, hazard.horizon, 101)[1:] if times is None else read_times(posterior, times)
+    times = np.linspace(event.origin, hazard.horizon, 101)[1:] if times is None else read_times(posterior, times)
     nodes, weight = times, None
     if cumulative:
-        edges = np.union1d(cuts(posterior._likelihood, 0.0, times), event.knots)
-        _, nodes, weight = hazard.nodes(whole(np.zeros(1), times.max(keepdims=True)).cut(edges))
-    elif event.baseline == "weibull" and not times.all():
-        raise DataError("A Weibull hazard is zero or infinite at time 0. Ask for later times.")
+        edges = np.union1d(cuts(posterior._likelihood, event.origin, times), event.knots)
+        _, nodes, weight = hazard.nodes(whole(np.array([event.origin]), times.max(keepdims=True)).cut(edges))
+    elif event.baseline == "weibull" and times.min() <= event.time_zero:
+        raise DataError(f"A Weibull hazard is zero or infinite at time {event.time_zero:g}. Ask for later times.")
     columns, base = hazard.baseline.columns(nodes)
 
     def curve(places: range) -> np.ndarray:
@@ -70,14 +70,17 @@ def standardise(
     values: Any,
     reference: Any,
     data: Any,
-    landmark: float,
+    landmark: float | None,
     times: Any,
     draws: int,
     random_seed: Seed,
 ) -> xr.DataArray:
     """(chain, draw, group, cause, time), where the first "cause" is no event. Without `by` there is no group."""
-    likelihood, times = posterior._likelihood, read_times(posterior, times, landmark)
-    population = posterior._cohort if data is None else read_history(posterior._spec, None, data, landmark=0)
+    likelihood = posterior._likelihood
+    origin = likelihood.hazard.event.origin
+    landmark = origin if landmark is None else landmark
+    times = read_times(posterior, times, landmark)
+    population = posterior._cohort if data is None else read_history(posterior._spec, None, data, landmark=origin)
     cohort, thetas = _at_entry(posterior, population), dynamic.spaced_thetas(posterior, draws)
     groups = _groups(cohort, population, by, values, reference)
     rng, distributions = np.random.default_rng(random_seed), [likelihood.distribution(theta) for theta in thetas]
@@ -87,7 +90,7 @@ def standardise(
         b = np.array([_balanced(distribution, rng, len(part)) for distribution in distributions])
         for g, value in enumerate(groups):  # the groups share b, so that its noise cancels in their differences
             subjects = _assign(cohort.take(everyone[part]), by, value)
-            for _, states in chances(likelihood, subjects, 0.0, np.append(landmark, times), thetas, b):
+            for _, states in chances(likelihood, subjects, origin, np.append(landmark, times), thetas, b):
                 total[:, g] += states.sum(axis=1)
     start, later = total[..., :1], total[..., 1:]
     if not start[:, :, 0].min() > 1e-6 * len(everyone):

@@ -32,7 +32,7 @@ class PopulationRisks(Posterior):
         times
             By default, a grid up to the last follow-up.
         cumulative
-            Give its integral from 0 instead.
+            Give its integral from the earliest entry instead.
         centred
             Put the columns and the associations at their means on entry, over the fit's subjects with b_i = 0. The
             shape is the same, but the interval is not widened by the distance to, say, an age of 0.
@@ -65,7 +65,7 @@ class PopulationRisks(Posterior):
         values: Any = None,
         reference: Any = None,
         times: Any = None,
-        landmark: float = 0.0,
+        landmark: float | None = None,
         data: Any = None,
         draws: int = DRAWS,
         summary: bool = True,
@@ -87,7 +87,7 @@ class PopulationRisks(Posterior):
         times
             By default, a grid up to the last follow-up.
         landmark
-            Give the curve of those who have had no event by then, as when nobody is observed from time 0.
+            Give the curve of those who have had no event by then. By default, the earliest entry.
         data
             A row for each subject of the population, with its id and covariates. By default, the fit's subjects.
         draws
@@ -114,7 +114,7 @@ class PopulationRisks(Posterior):
         values: Any = None,
         reference: Any = None,
         times: Any = None,
-        landmark: float = 0.0,
+        landmark: float | None = None,
         data: Any = None,
         draws: int = DRAWS,
         summary: bool = True,
@@ -131,7 +131,7 @@ class PopulationRisks(Posterior):
         *,
         values: Any = None,
         times: Any = None,
-        landmark: float = 0.0,
+        landmark: float | None = None,
         data: Any = None,
         draws: int = DRAWS,
         ci_prob: float = 0.95,

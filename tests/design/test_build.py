@@ -68,7 +68,8 @@ def test_an_effect_that_changes_with_time_leaves_time_itself_to_the_baseline(joi
 
 
 def test_each_marker_learns_from_its_own_visits(joint, visits, subjects):
-    spec, cohort, _ = joint(visits, subjects, [SLOPE, "chol ~ ns(year, 2) + (1 | id)"], association={"chol": "value"})
+    markers = [SLOPE, "chol ~ ns(year, 2) + (1 | id)"]
+    spec, cohort, _ = joint(visits, subjects, markers, association={SLOPE.split(" ~")[0]: "none"})
     np.testing.assert_array_equal(cohort.y[:, 1], visits["chol"])
     np.testing.assert_allclose(
         spec.markers[1].fixed.knots("year"), visits.dropna(subset="chol")["year"].quantile([0, 0.5, 1])

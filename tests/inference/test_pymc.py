@@ -44,7 +44,7 @@ def test_pymc_and_the_sampler_have_one_density(build):
 
     def drawn(position):
         density(position)
-        values = (state.theta + table.centring @ state.theta) / np.where(table.parent < 0, 1, state.theta[table.parent])
+        values = table.to_centred @ state.theta / np.where(table.parent < 0, 1, state.theta[table.parent])
         values[stretched] = (values - table.bounds[:, 0])[stretched] / np.ptp(table.bounds[stretched], axis=1)
         return values
 
