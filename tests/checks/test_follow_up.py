@@ -15,7 +15,8 @@ def cohort():
     visits = pd.DataFrame([(i, t) for i in range(30) for t in np.arange(1, stop[i])], columns=["id", "t"])
     visits = visits.assign(y=rng.normal(size=len(visits)), dose=rng.normal(size=len(visits)))
     subjects = pd.DataFrame({"id": range(30), "stop": stop, "dead": stop < 3})
-    return bj.joint("y ~ t + (1 | id)", "Surv(stop, dead) ~ dose", visits, subjects, time="t", knots=1)._cohort
+    options = {"time": "t", "association": "shared", "knots": 1}
+    return bj.joint("y ~ t + dose + (1 | id)", "Surv(stop, dead) ~ 1", visits, subjects, **options)._cohort
 
 
 def test_an_event_hides_a_censoring_time_like_the_others(cohort):

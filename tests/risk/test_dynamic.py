@@ -162,9 +162,10 @@ def test_bad_questions_are_refused(plain, change, message):
 def test_a_changing_covariate_is_not_taken_from_a_later_visit():
     visits, subjects = oracle.joint_study(60, seed=0)
     visits = visits.assign(dose=visits["t"] > 1)[(visits["id"] != 0) | (visits["t"] > 0)]
-    fit = fit_at(plain_model(visits, subjects, "Surv(stop, status) ~ x + dose"), PLAIN | {("status", "dose"): 1})
+    subjects = subjects.assign(entry=0.5 * (subjects["id"] == 0))
+    fit = fit_at(plain_model(visits, subjects, "Surv(entry, stop, status) ~ x + dose"), PLAIN | {("status", "dose"): 1})
     with pytest.raises(bj.DataError, match=r"'dose'.*\(id 0\) had no visit"):
-        fit.predict_survival(landmark=0.2, times=1)
+        fit.predict_survival(ids=0, landmark=0.2, times=1)
 
 
 def test_a_glmm_has_no_survival(sleep_model):
