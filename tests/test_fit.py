@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from shutil import copytree
+from shutil import copy, copytree
 
 import arviz as az
 import numpy as np
@@ -75,6 +75,7 @@ def test_an_edited_kernel_never_runs_from_a_stale_cache(tmp_path):
     kernels = tmp_path / "bayesjm" / "kernels"
     copytree(Path(bj.__file__).parent / "kernels", kernels)
     (kernels.parent / "__init__.py").touch()
+    copy(Path(bj.__file__).parent / "interrupts.py", kernels.parent)
     (kernels / "probe.py").write_text(
         "from bayesjm.kernels.jit import announce, kernel\nfrom bayesjm.kernels.special import digamma\n"
         "@kernel\ndef probe(x):\n    return digamma(x)\n"
