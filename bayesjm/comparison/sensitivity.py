@@ -100,9 +100,9 @@ def sensitivity(
         New subjects, whose predictions and risks are wanted in place of those of the fits' common subjects.
         A joint model then needs `landmark`.
     landmark, times
-        For risks, as in `Fit.predict_incidence`. By default the time is the median follow-up and the landmark half of
-        it, or after a given landmark, halfway to the last follow-up. Of the fits' own subjects, those still followed
-        at the landmark are taken.
+        For risks, as in `Fit.predict_incidence`. By default the time is the median end of follow-up and the landmark
+        halfway to it from the earliest entry, or after a given landmark, halfway to the last follow-up. Of the fits'
+        own subjects, those still followed at the landmark are taken.
     ci_prob
         The probability of the equal-tailed intervals.
     random_seed
@@ -145,7 +145,7 @@ def _reference(fits: "Mapping[str, Fit]") -> "Fit":
         if (theirs := [marker.name for marker in fit._spec.markers]) != names:
             raise DataError(f"The fits must model the same markers in the same order, not {names} and {theirs}.")
         if first._spec.event and fit._spec.event:
-            ratio = fit._likelihood.hazard.horizon / first._likelihood.hazard.horizon
+            ratio = fit._spec.event.duration / first._spec.event.duration
             if not 1 / 4 < ratio < 4:
                 raise DataError(f"One fit's follow-up is {ratio:.3g} times another's. Use the same unit of time.")
     return first
@@ -172,8 +172,9 @@ def _window(fit: "Fit", landmark: float | None, times: Any) -> tuple[float, Any]
     if landmark is None:
         if times is not None:
             raise ValueError("times needs a landmark, up to which the subjects are known to be free of events.")
-        median = float(f"{np.median(fit._cohort.stop):.2g}")
-        return median / 2, [median]
+        origin = fit._likelihood.hazard.event.origin
+        median = float(f"{np.median(fit._cohort.stop) - origin:.2g}")
+        return origin + median / 2, [origin + median]
     return landmark, [(landmark + fit._likelihood.hazard.horizon) / 2] if times is None else times
 
 

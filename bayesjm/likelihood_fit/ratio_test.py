@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from bayesjm import memory
 from bayesjm.design.cohort import Cohort
 from bayesjm.errors import ConvergenceError, ConvergenceWarning
 from bayesjm.inference.parallel import Seed, progress, run
@@ -20,6 +21,7 @@ from bayesjm.likelihood_fit.result import MLFit
 _ZERO = 1e-3  # a smaller statistic is the search's rounding
 _SLACK = 0.1  # the most by which the error of quadrature may make a statistic negative
 _BATCH = 10
+MAX_BOOTSTRAP = 100_000  # replicates, each of which is two refits
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,6 +100,9 @@ def likelihood_ratio_test(
         raise TypeError("This takes two results of fit_ml(). For results of fit(), use bayesjm.compare().")
     if isinstance(bootstrap, bool) or not isinstance(bootstrap, int | np.integer) or bootstrap < 0:
         raise ValueError(f"bootstrap must be a number of replicates, such as 999, not {bootstrap!r}.")
+    memory.require(300.0 * bootstrap, f"bootstrap={bootstrap:,}", "Use fewer replicates, such as 999.")
+    if bootstrap > MAX_BOOTSTRAP:
+        raise ValueError(f"bootstrap={bootstrap:,} is above the limit of {MAX_BOOTSTRAP:,}. 999 is usual.")
     small, large = sorted((small, large), key=lambda fit: fit.n_parameters)
     pair = Pair(small._problem, large._problem)
     difference, df = pair.difference(), large.n_parameters - small.n_parameters

@@ -75,7 +75,7 @@ class MLFit(PlugIn):
     def parameters(self) -> pd.Series:
         """The estimates by (part, term), just inside any boundary, for `Model.simulate` and `Fit.shrinkage`."""
         index = summary_index(self._estimates.quantities)
-        return pd.Series(self._plugged._reported[0, 0], index, name="estimate")
+        return pd.Series(self._plugged._reported[0, 0], index, name="estimate", copy=True)
 
     def summary(self, *, ci_prob: float = 0.95, full: bool = False) -> pd.DataFrame:
         """The estimates, indexed by (part, term) as in `Fit.summary`.

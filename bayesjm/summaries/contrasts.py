@@ -11,7 +11,7 @@ from bayesjm.design.spec import Marker
 from bayesjm.prediction.methods import Predictions
 from bayesjm.prediction.predict import require_choice, target_label
 from bayesjm.prediction.predictor import choose_markers, has_marginal_mean
-from bayesjm.summaries.grid import grid, is_factor, observed, read_at, text
+from bayesjm.summaries.grid import grid, is_factor, listed, observed, read_at, text
 
 MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "difference": np.subtract,
@@ -60,7 +60,7 @@ def _contrast(
     measure: str,
     targets: dict[str, str],
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    marker, values = fit._spec.markers[k], _default_values(fit, k, name) if values is None else list(values)
+    marker, values = fit._spec.markers[k], _default_values(fit, k, name) if values is None else listed(values)
     frame, held = grid(fit, k, given | {name: values})
     draws = []
     for target in targets:

@@ -1,14 +1,19 @@
 """Covariate values at which to compare or draw a marker."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesjm import memory
 from bayesjm.design.labels import few
 from bayesjm.design.spec import Marker
 from bayesjm.inference.posterior import Posterior
+
+_ROW_BYTES = 2000  # for the labels of a row of results
+_COPIES = 8  # of a row's draws: two targets, their contrasts, and those stacked and summarised
 
 
 def covariates(marker: Marker) -> list[str]:
@@ -46,14 +51,24 @@ def read_at(markers: Iterable[Marker], at: Mapping[str, Any] | None) -> dict[str
         raise ValueError(f"at must map covariates to values, such as {{'month': [0, 6, 12]}}, not {type(at).__name__}.")
     if unknown := [name for name in at or () if name not in known]:
         raise ValueError(f"at names {few(unknown)}, but the marker's covariates are {few(known, 12)}.")
-    values = {name: list(each) if pd.api.types.is_list_like(each) else [each] for name, each in (at or {}).items()}
+    values = {name: listed(each) if pd.api.types.is_list_like(each) else [each] for name, each in (at or {}).items()}
     if empty := [name for name, each in values.items() if not each]:
         raise ValueError(f"at has no value for {few(empty)}.")
     return values
 
 
+def listed(values: Iterable[Any]) -> list[Any]:
+    """A range or an array may stand for far more values than a list of them could hold."""
+    if isinstance(values, Sized):
+        memory.require(len(values) * _ROW_BYTES, f"A grid of {len(values):,} values", "Give fewer.")
+    return list(values)
+
+
 def grid(posterior: Posterior, k: int, given: Mapping[str, list[Any]]) -> tuple[pd.DataFrame, str]:
     """Every combination of the given values, the last varying fastest, and in words where the rest are held."""
+    rows = math.prod(map(len, given.values()))
+    needed = rows * (_ROW_BYTES + 8 * _COPIES * len(posterior._thetas))
+    memory.require(needed, f"A grid of {rows:,} combinations of covariates", "Give fewer values.")
     held = {name: typical(posterior, k, name) for name in covariates(posterior._spec.markers[k]) if name not in given}
     frame = pd.DataFrame(index=[0])
     if given:

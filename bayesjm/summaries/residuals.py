@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
+from bayesjm import memory
 from bayesjm.inference.posterior import CHUNK, Posterior, summarise
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.likelihood import linear_predictor
@@ -26,6 +27,16 @@ class Piece:
     keys: pd.DataFrame
     values: np.ndarray
     order: np.ndarray
+
+
+def check_residual_memory(posterior: Posterior, kind: str, draws: int, summary: bool) -> None:
+    """A summary is made piece by piece. The draws themselves are held three times, to be joined and put in order."""
+    if not isinstance(draws, int | np.integer):
+        return  # it gets its own error
+    cohort, layout = posterior._cohort, posterior._likelihood.layout
+    rows = len(cohort) * len(layout.causes) if kind in EVENT_KINDS else np.count_nonzero(~np.isnan(cohort.y))
+    numbers = 4 * len(layout) + (0 if summary else 3 * rows)
+    memory.require(8.0 * draws * numbers, f"residuals(draws={draws:,})", "Use fewer draws.")
 
 
 def collect(pieces: Iterable[Piece], chains: int, summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:
