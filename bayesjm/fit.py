@@ -9,22 +9,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesjm import describe, storage
+from bayesjm import describe, memory, storage
 from bayesjm.checks.compare import Check
 from bayesjm.checks.methods import Checks
 from bayesjm.comparison.methods import Comparisons
-from bayesjm.design.privacy import identifying_columns
+from bayesjm.design.privacy import naming_columns
 from bayesjm.files import replacing
 from bayesjm.inference import groups
 from bayesjm.inference.diagnostics import Diagnosis
 from bayesjm.inference.nuts import Draws
 from bayesjm.inference.parallel import Seed
-from bayesjm.inference.posterior import summarise, tidy
+from bayesjm.inference.posterior import read_only, summarise, tidy
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import quantities
 from bayesjm.plots.methods import Plots
 from bayesjm.prediction.methods import Predictions
+from bayesjm.prediction_only import without_subjects
 from bayesjm.report import html, sections
 from bayesjm.risk.methods import Risks
 from bayesjm.summaries.methods import Summaries
@@ -66,15 +67,19 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
 
     def _groups(self) -> dict[str, xr.Dataset]:
         likelihood, settings = self._likelihood, self._draws.settings
+        needed = 3.0 * self._draws.theta.nbytes
+        if self._given_problem is not None:
+            step = groups.predictive_step(self._cohort, settings.chains, settings.kept)
+            needed += groups.predictive_bytes(self._cohort, settings.chains * settings.kept / step)
+        memory.require(needed, "idata", "Free some memory, or use summary() and random_effects().")
         posterior = groups.parameters(likelihood, self._reported)
         if self._added is not None:
-            posterior = posterior.merge(self._added, compat="no_conflicts", join="exact")
-        statistics = {name: (("chain", "draw"), values) for name, values in self._draws.statistics.items()}
+            posterior = posterior.merge(self._added.copy(deep=True), compat="no_conflicts", join="exact")
+        statistics = {name: (("chain", "draw"), values.copy()) for name, values in self._draws.statistics.items()}
         tree = {"posterior": posterior, "sample_stats": xr.Dataset(statistics, posterior[["chain", "draw"]].coords)}
         if self._given_problem is not None:
             home = "posterior" if settings.thin_effects == 1 else "posterior_effects"
-            tree[home] = tree.get(home, xr.Dataset()).assign(b=self._effects)
-            step = groups.predictive_step(self._cohort, settings.chains, settings.kept)
+            tree[home] = tree.get(home, xr.Dataset()).assign(b=self._effects.copy(deep=False))
             theta, b = (values[:, ::step] for values in self._paired)
             draws, rng = self._effects["draw"].values[::step], np.random.default_rng(0)
             tree["posterior_predictive"] = groups.predictive(likelihood, self._cohort, theta, b, draws, rng)
@@ -102,12 +107,15 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         return table[[full or quantity.shown for quantity in quantities(self._likelihood)]]
 
     def diagnose(self) -> Diagnosis:
-        """R-hat, effective sample sizes and divergences, with what to do about any failure."""
-        return self._diagnosis
+        """R-hat and ESS of the parameters and of each b_i, and divergences, with what to do about any failure."""
+        return replace(self._diagnosis, table=self._diagnosis.table.copy(), effects=self._diagnosis.effects.copy())
 
     def random_effects(self, *, summary: bool = True, ci_prob: float = 0.95) -> pd.DataFrame | xr.DataArray:
-        """Each subject's posterior of b_i, keyed by id and effect; or, with ``summary=False``, its draws."""
-        return tidy(self._effects, ci_prob) if summary else self._effects
+        """Each subject's posterior of b_i, keyed by id and effect; or, with ``summary=False``, its draws.
+
+        The draws are read-only. To change them, take a ``.copy()``.
+        """
+        return tidy(self._effects, ci_prob) if summary else self._effects.copy(deep=False)
 
     def report(
         self,
@@ -121,6 +129,8 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
     ) -> None:
         """Write one self-contained HTML page: the model, convergence, effects, shrinkage, both checks and the method.
 
+        The checks are run only if `diagnose` finds nothing wrong.
+
         Parameters
         ----------
         path
@@ -132,14 +142,12 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         replicates, random_seed, progressbar
             For the checks. The seed is fixed by default, so that a fit gives one report.
         """
-        designs = [marker.fixed for marker in self._spec.markers] + [e.covariates for e in [self._spec.event] if e]
-        if not show_ids and any(self._spec.group in design.variables for design in designs):
-            raise ValueError(
-                f"{self._spec.group!r} is a covariate, so the terms may name subjects. Pass show_ids=True."
-            )
+        cohort = None if self._given_problem is None else self._cohort
+        if not show_ids and (columns := naming_columns(self._spec, cohort)):
+            raise ValueError(f"{columns[0]!r} is a covariate, and its values name subjects. Pass show_ids=True.")
         with replacing(path) as draft:
             checks: list[tuple[str, Check]] = []
-            if self._given_problem is not None and self.diagnose().usable:
+            if self._given_problem is not None and self._diagnosis.ok:
                 options: dict[str, Any] = {
                     "replicates": replicates,
                     "random_seed": random_seed,
@@ -159,6 +167,8 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
             The file, usually ending in ``.nc``.
         prediction_only
             Leave out every patient's rows, id and b_i. The file still gives summaries and predicts new subjects.
+            Knots are rounded, and clusters of fewer than 5 patients are left out. Any other level with so few is an
+            error.
         """
         fit = self._without_subjects() if prediction_only else self
         parts = fit._likelihood, fit._given_problem, fit._draws, fit._description, fit._added, fit._software
@@ -167,12 +177,10 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         storage.write(path, storage.Contents(*parts), further | fit._groups())
 
     def _without_subjects(self) -> "Fit":
-        if self._given_problem is not None and (columns := identifying_columns(self._spec, self._cohort)):
-            raise ValueError(
-                f"The levels of {columns[0]!r} identify subjects, and a model cannot predict without them."
-            )
-        draws = replace(self._draws, effects=self._draws.effects[:, :0, :0])
-        return Fit(self._likelihood, None, draws, self._description, software=self._software)
+        if self._given_problem is None:
+            return Fit(self._likelihood, None, self._draws, self._description, software=self._software)
+        likelihood, draws, description = without_subjects(self._problem, self._draws, self._description)
+        return Fit(likelihood, None, draws, description, software=self._software)
 
 
 def load(path: str | Path) -> Fit:
@@ -185,5 +193,8 @@ def load(path: str | Path) -> Fit:
     """
     saved, groups = storage.read(path)
     fit = Fit(saved.likelihood, saved.problem, saved.draws, saved.description, saved.added, saved.software)
+    for group in groups.values():
+        if "b" in group:  # the fit's own draws, not a copy
+            group["b"] = group["b"].copy(deep=False, data=read_only(group["b"].values))
     fit.idata = xr.DataTree.from_dict(groups)
     return fit

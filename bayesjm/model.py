@@ -99,10 +99,11 @@ class Model:
 
             if executor is not None or effects_file is not None:
                 raise ValueError("executor and effects_file cannot be used once pymc_model has been added to.")
+            nuts.check_graph_memory(self._problem, settings)
             result, everything = graph.sample(self.pymc_model, settings, rng, cores, progressbar)
             added = everything[sorted(names & set(everything))]
         else:
-            file = None if effects_file is None else Path(effects_file).absolute()
+            file = None if effects_file is None else Path(effects_file).expanduser().absolute()
             options = {"cores": cores, "executor": executor, "progressbar": progressbar, "effects_file": file}
             result = nuts.sample(self._problem, settings, rng, **options)
         fit = Fit(self._likelihood, self._problem, result, self._description, added)
@@ -168,6 +169,7 @@ class Model:
         The ``prior_predictive`` group has each marker at the observed visits. For a joint model it also has each
         subject's ``event_time`` and ``event_cause``, which is 0 if censored and otherwise counts the causes from 1.
         """
+        groups.check_prior_draws(self._problem, draws)
         likelihood, cohort, rng = self._likelihood, self._cohort, np.random.default_rng(random_seed)
         thetas, simulator = (
             draw_priors(likelihood, self._problem.priors, rng, draws),
@@ -181,6 +183,6 @@ class Model:
         if likelihood.spec.event:
             events = simulator.events(simulator.copies(draws), thetas, b.reshape(-1, b.shape[-1]), rng)
             for name, real, new in zip(("event_time", "event_cause"), (cohort.stop, cohort.cause), events, strict=True):
-                observed[name] = xr.DataArray(real, {"id": prior["id"]}, "id")
+                observed[name] = xr.DataArray(real.copy(), {"id": prior["id"]}, "id")
                 predictive[name] = xr.DataArray(new.reshape(b.shape[:3]), {"id": prior["id"]}, ("chain", "draw", "id"))
         return xr.DataTree.from_dict({"prior": prior, "prior_predictive": predictive, "observed_data": observed})

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesjm import netcdf
 from bayesjm.describe import Description
 from bayesjm.design.serial import FORMAT, FORMATS, cohort_from_dataset, cohort_to_dataset, spec_from_dict, spec_to_dict
 from bayesjm.errors import DataError, FormulaError
-from bayesjm.files import replacing
 from bayesjm.inference.nuts import STATISTICS, Draws, Settings
 from bayesjm.inference.priors import KINDS, Prior
 from bayesjm.inference.problem import Problem
@@ -57,27 +57,19 @@ def write(path: str | Path, contents: Contents, groups: dict[str, xr.Dataset]) -
     }
     if problem is not None:
         groups["bayesjm_cohort"] = cohort_to_dataset(problem.cohort)
-    tree = xr.DataTree.from_dict(groups)
-    checksums = {
-        node.path: {name: {"fletcher32": True} for name, v in node.data_vars.items() if v.dtype == float and v.size > 1}
-        for node in tree.subtree
-    }
-    with replacing(path) as draft:
-        tree.to_netcdf(draft, engine="h5netcdf", encoding=checksums)
+    netcdf.write(path, xr.DataTree.from_dict(groups))
 
 
 def read(path: str | Path) -> tuple[Contents, dict[str, xr.Dataset]]:
     """The contents, and the groups that ArviZ reads."""
     path = Path(path).expanduser()
-    path.open("rb").close()  # a missing or forbidden file gets the system's own error
-    try:
-        tree = xr.load_datatree(path, engine="h5netcdf", decode_times=False, decode_timedelta=False)
-    except (OSError, KeyError, ValueError, RuntimeError) as error:
-        raise DataError(f"{path} is not a saved fit, or is truncated or damaged: {error}") from error
+    tree, has_digest = netcdf.read(path)
     if "bayesjm_format" not in tree.attrs:
         raise DataError(f"{path} is a netCDF file, but not one that Fit.save wrote.")
     if (saved := tree.attrs["bayesjm_format"]) not in FORMATS:
         raise DataError(f"{path} has format {saved}, and this release reads up to {FORMAT}. Upgrade bayesjm.")
+    if saved > 1 and not has_digest:
+        raise DataError(f"{path} is truncated or damaged, or another program has changed it: its digest is missing.")
     try:
         groups = {name: node.to_dataset() for name, node in tree.children.items()}
         return _contents(json.loads(tree.attrs["bayesjm"]), groups), groups
@@ -103,10 +95,10 @@ def _contents(record: dict[str, Any], groups: dict[str, xr.Dataset]) -> Contents
         problem = Problem(likelihood, cohort, likelihood.rows(cohort), priors, np.array(record["start"], float))
         effects = groups.get("posterior_effects", groups["posterior"])["b"].values
         _require(effects.shape == (settings.chains, settings.kept, len(cohort), len(likelihood.layout.sd)), "b")
-    statistics = {name: groups["sample_stats"][name].values for name in STATISTICS.values()}
+    statistics = {name: groups["sample_stats"][name].values.copy() for name in STATISTICS.values()}
     text = record["description"]
     description = Description(text["title"], text["equations"], text["counts"], list(map(tuple, text["priors"])))
-    added = None if record["added"] is None else groups["posterior"][record["added"]]
+    added = None if record["added"] is None else groups["posterior"][record["added"]].copy(deep=True)
     draws = Draws(theta, effects, statistics, settings)
     return Contents(likelihood, problem, draws, description, added, record["software"])
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import matplotlib.pyplot as plt
@@ -83,6 +84,15 @@ def test_an_unconverged_fit_says_so_and_is_not_checked(sleep_model, tmp_path):
         fit = sleep_model.fit(draws=8, tune=20, random_seed=1, progressbar=False)
     text = written(fit, tmp_path).text
     assert "Not to be trusted yet" in text and "None was run" in text
+
+
+def test_a_fit_that_is_usable_but_not_to_be_trusted_is_not_checked(sleep_fit, tmp_path):
+    diverging = np.zeros((4, 1000), bool)
+    diverging[0, 0] = True
+    draws = replace(sleep_fit._draws, statistics=sleep_fit._draws.statistics | {"diverging": diverging})
+    fit = bj.Fit(sleep_fit._likelihood, sleep_fit._problem, draws, sleep_fit._description)
+    text = written(fit, tmp_path).text
+    assert fit.diagnose().usable and "Not to be trusted yet" in text and "Check of the" not in text
 
 
 def test_a_fit_without_subjects(fit, tmp_path):

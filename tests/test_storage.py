@@ -1,7 +1,7 @@
+import hashlib
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import arviz as az
 import h5py
@@ -37,6 +37,8 @@ def path(fit, tmp_path):
 def rewrite(path, change):
     with h5py.File(path, "r+") as file:
         file.attrs["bayesjm"] = change(file.attrs["bayesjm"])
+    content = path.read_bytes()
+    path.write_bytes(content + b"\nbayesjm sha256 " + hashlib.sha256(content).hexdigest().encode())
 
 
 def test_a_new_process_gives_identical_results(fit, path):
@@ -69,8 +71,10 @@ def test_a_fit_for_prediction_alone_holds_no_subject(fit, tmp_path):
     private = [*(VISITS.y / 2), *SUBJECTS.x, *fit.random_effects(summary=False)[0, 0].values.ravel()]
     assert b"patient" not in content and not any(np.float64(value).tobytes() in content for value in private)
     bare = bj.load(tmp_path / "bare.nc")
-    pd.testing.assert_frame_equal(bare.summary(), fit.summary())
-    pd.testing.assert_frame_equal(bare.predict_survival(HISTORY, **QUESTION), fit.predict_survival(HISTORY, **QUESTION))
+    same = ["I(y / 2)", "status"], ["sigma", "scale(x)", "value(I(y / 2))"]
+    pd.testing.assert_frame_equal(bare.summary().loc[same, :], fit.summary().loc[same, :], rtol=0.01)
+    ours, theirs = (each.predict_survival(HISTORY, **QUESTION) for each in (bare, fit))
+    assert np.all(np.abs(ours["mean"] - theirs["mean"]) < 0.5 * theirs["sd"] / np.sqrt(600))  # the knots are rounded
     for method in (bare.random_effects, bare.check_random_effects, bare.loo, bare.shrinkage):
         with pytest.raises(ValueError, match="prediction alone"):
             method()
@@ -86,7 +90,7 @@ def test_levels_that_name_subjects_are_not_saved_as_if_anonymous(grouping, tmp_p
 
 def test_an_interrupted_save_leaves_the_old_file_whole(fit, path, monkeypatch):
     def fail(self, target, **_):
-        Path(target).write_bytes(b"half")
+        target.write(b"half")
         raise KeyboardInterrupt
 
     before = path.read_bytes()
@@ -101,6 +105,23 @@ def test_saving_over_a_file_keeps_its_permissions(fit, path):
     bj.load(path).save(path)
     assert path.stat().st_mode & 0o777 == 0o600
     pd.testing.assert_frame_equal(bj.load(path).summary(), fit.summary())
+
+
+def test_load_reads_what_was_last_saved_while_arviz_holds_the_path(path, sleep_fit):
+    with az.from_netcdf(path) as held:
+        sleep_fit.save(path)
+        assert bj.load(path).summary().equals(sleep_fit.summary())
+        assert "alpha" in held["posterior"]
+
+
+def test_any_changed_bit_is_noticed(path):
+    whole = path.read_bytes()
+    in_json = whole.index(b'"knots": [') + 16
+    in_ending = [len(whole) - 1, len(whole) - 70]
+    for position in [in_json, *in_ending, *np.random.default_rng(0).integers(len(whole), size=100)]:
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        with pytest.raises(bj.DataError, match="damaged"):
+            bj.load(path)
 
 
 def test_damaged_foreign_and_newer_files(fit, path):

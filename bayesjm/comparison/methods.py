@@ -10,15 +10,18 @@ import xarray as xr
 from arviz_stats import psense_summary
 from arviz_stats.utils import ELPDData
 
+from bayesjm import memory
 from bayesjm.comparison.densities import log_priors, pointwise, tolerance
 from bayesjm.comparison.leave_out import LeftOut, Refit, refit_without
 from bayesjm.design.ids import match_ids
 from bayesjm.errors import ConvergenceWarning
 from bayesjm.inference.parallel import Seed, progress
-from bayesjm.inference.posterior import Posterior
+from bayesjm.inference.posterior import Posterior, read_only
 from bayesjm.likelihood.reported import quantities, summary_index
 
 _FEWEST_DRAWS = 100  # from which a Pareto tail can be fitted
+_COPIES = 5  # of the (draw, subject) log-likelihoods, that the weights and ArviZ's LOO need at once
+_DEFAULT_NUMBERS, _DEFAULT_DRAWS = 2**25, 400  # by default, `pointwise` holds no more than the larger of these
 
 
 class Comparisons(Posterior):
@@ -61,7 +64,9 @@ class Comparisons(Posterior):
             the ids whose k is shown as 0 for that reason, and ``quadrature_error``, the measured error of ``elpd``.
         """
         left_out = self._left_out(draws, cores, executor, progressbar)
-        return left_out.loo(self._refits(left_out, refit, random_seed, cores, executor, progressbar))
+        result: Any = left_out.loo(self._refits(left_out, refit, random_seed, cores, executor, progressbar))
+        result.log_weights = result.log_weights.copy(deep=False, data=read_only(result.log_weights.values))
+        return result
 
     def influence(
         self,
@@ -119,7 +124,7 @@ class Comparisons(Posterior):
         """
         self._refuse_additions("add_log_densities()")
         left_out = self._left_out(max(len(self._thetas), _FEWEST_DRAWS), cores, executor, progressbar)
-        self.idata["log_likelihood"] = left_out.labelled(left_out.pointwise.values).to_dataset()
+        self.idata["log_likelihood"] = left_out.labelled(read_only(left_out.pointwise.values)).to_dataset()
         self.idata["log_prior"] = log_priors(self._problem, self._draws.theta)
         return self.idata
 
@@ -142,6 +147,11 @@ class Comparisons(Posterior):
         if draws not in kept:
             step = draws and max(len(self._thetas) // draws, 1)
             same = [each for each in kept.values() if each.pointwise.step == step]
+            if not same:
+                wanted = draws or max(_DEFAULT_NUMBERS // len(problem.cohort), _DEFAULT_DRAWS)
+                used = len(self._thetas) // max(len(self._thetas) // wanted, 1)
+                needed = 8 * _COPIES * used * len(problem.cohort)
+                memory.require(needed, f"Leaving out each subject at {used:,} draws", "Use loo(draws=) with fewer.")
             options = draws, cores, executor, progressbar
             kept[draws] = same[0] if same else LeftOut(self, pointwise(problem, self._draws.theta, *options))
         if (error := kept[draws].pointwise.error) > 5 * tolerance(len(problem.cohort)):

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
+from bayesjm.design.labels import few
+from bayesjm.inference.effect_mixing import Limits, limits
 from bayesjm.inference.nuts import Settings
 
 MAX_R_HAT, MIN_ESS, MAX_HAZARD_ERROR = 1.01, 400, 1e-3
@@ -41,21 +43,26 @@ class Diagnosis:
     hazard_error
         The largest relative change in a subject's cumulative hazard, at the posterior mean, when the nodes of its
         integral are doubled. 0 for a GLMM.
+    effects
+        The ``ess`` and ``r_hat`` of each subject's b_i, by (id, effect). It is empty if the fit has no subjects, or
+        keeps fewer than 20 draws of b_i a chain.
     """
 
     table: pd.DataFrame
     divergences: int
     hazard_error: float
     settings: Settings
+    effects: pd.DataFrame
+    names: tuple[str, ...]  # of the rows of `table`, for messages, which name no subject
 
     @property
     def max_r_hat(self) -> float:
-        """The largest R-hat."""
+        """The largest R-hat of a population parameter."""
         return float(self.table["r_hat"].max(skipna=False))
 
     @property
     def min_ess(self) -> float:
-        """The smallest bulk or tail ESS."""
+        """The smallest bulk or tail ESS of a population parameter."""
         return float(self.table[["ess_bulk", "ess_tail"]].to_numpy().min())
 
     @property
@@ -66,8 +73,8 @@ class Diagnosis:
     @property
     def usable(self) -> bool:
         """Whether the draws at least outline the posterior: R-hat ≤ 1.05, bulk ESS ≥ 100 and under 2% divergent."""
-        few = self.divergences < 0.02 * self.settings.chains * self.settings.draws
-        return few and self.max_r_hat <= 1.05 and bool(self.table["ess_bulk"].min() >= 100)
+        rare = self.divergences < 0.02 * self.settings.chains * self.settings.draws
+        return rare and self.max_r_hat <= 1.05 and bool(self.table["ess_bulk"].min() >= 100)
 
     @property
     def problems(self) -> list[str]:
@@ -75,14 +82,24 @@ class Diagnosis:
         settings, problems = self.settings, []
         longer = f"fit(draws={max(4 * settings.draws, 1000)}, tune={max(2 * settings.tune, 400)})"
         if not self.max_r_hat <= MAX_R_HAT:
-            worst = self.table["r_hat"].fillna(np.inf).idxmax()
+            worst = self.names[self.table["r_hat"].fillna(np.inf).argmax()]
             problems.append(
                 f"The chains disagree: R-hat is {self.max_r_hat:.3f} for {worst}, above {MAX_R_HAT}. Try {longer}. "
                 "If that fails, the data may not identify this parameter: simplify the model or set a prior."
             )
         if not self.min_ess >= MIN_ESS:
-            worst = self.table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1).idxmin()
+            worst = self.names[self.table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1).argmin()]
             problems.append(f"The ESS of {worst} is {self.min_ess:.0f}, below {MIN_ESS}. Try {longer}.")
+        if len(self.effects):
+            limit = self._effect_limits
+            mixed = (self.effects["r_hat"] <= limit.r_hat) & (self.effects["ess"] >= limit.ess)
+            if not mixed.all():
+                poor = mixed.index[~mixed]
+                problems.append(
+                    f"The draws of b_i mix poorly for {len(poor.unique('id')):,} of the subjects, in "
+                    f"{few(poor.unique('effect'))}: R-hat is above {limit.r_hat:.3f} or the ESS is below "
+                    f"{limit.ess:.0f}. Try {longer}. diagnose().effects shows who they are."
+                )
         if self.divergences:
             problems.append(
                 f"{self.divergences} of {settings.chains * settings.draws} draws diverged, so part of the posterior "
@@ -96,9 +113,20 @@ class Diagnosis:
             )
         return problems
 
+    @property
+    def _effect_limits(self) -> Limits:
+        settings = self.settings
+        # Thinning adds the noise of so few draws to that of the chains.
+        wanted = MIN_ESS if settings.thin_effects == 1 else 1 / (1 / MIN_ESS + 1 / (settings.chains * settings.kept))
+        return limits(settings.chains, settings.kept, len(self.effects), wanted)
+
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
-        figures = f"R-hat ≤ {self.max_r_hat:.3f}, ESS ≥ {self.min_ess:.0f}, {self.divergences} divergences."
+        figures = f"R-hat ≤ {self.max_r_hat:.3f}, ESS ≥ {self.min_ess:.0f}, {self.divergences} divergences. "
+        if len(self.effects):
+            figures += f"For b_i, R-hat ≤ {self.effects['r_hat'].max():.3f} and ESS ≥ {self.effects['ess'].min():.0f}."
+        else:
+            figures += "Too few draws of b_i are kept to examine them."
         return "\n".join([("Converged: " if self.ok else "Not to be trusted yet: ") + figures, *self.problems])

@@ -3,8 +3,10 @@
 import numpy as np
 import xarray as xr
 
+from bayesjm import memory
 from bayesjm.design.cohort import Cohort
 from bayesjm.inference.posterior import CHUNK
+from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
 from bayesjm.likelihood.reported import quantities
@@ -59,6 +61,23 @@ def predictive(
         y = FAMILIES[likelihood.spec.markers[k].family].draw(rng, likelihood.inverse_link(k, eta), rows.n, *auxiliary)
         dataset[name] = xr.DataArray(_typed(likelihood, k, y), dict(data.coords), ("chain", "draw", *data.dims))
     return dataset
+
+
+def predictive_bytes(cohort: Cohort, draws: float) -> float:
+    """The responses, and the linear predictors, means and random numbers on the way to them."""
+    return 8.0 * draws * (cohort.y.size + 4 * len(cohort.y))
+
+
+def check_prior_draws(problem: Problem, draws: int) -> None:
+    """Refuse a number of prior predictive draws that is none, or that would not fit in memory."""
+    if isinstance(draws, bool) or not isinstance(draws, int | np.integer) or draws < 1:
+        raise ValueError(f"draws must be a positive whole number, not {draws!r}.")
+    cohort, layout = problem.cohort, problem.likelihood.layout
+    numbers = 4 * len(layout) + 3 * len(cohort) * len(layout.sd)
+    if layout.spec.event:  # each draw has its own copy of the records, and cumulative hazards to invert
+        numbers += len(cohort.y) * (cohort.visits.shape[1] + 6) + 4 * len(problem.rows.y)
+    needed = 8.0 * draws * numbers + predictive_bytes(cohort, draws)
+    memory.require(needed, f"prior_predictive(draws={draws:,})", "Use fewer draws.")
 
 
 def predictive_step(cohort: Cohort, chains: int, draws: int) -> int:

@@ -1,6 +1,6 @@
 """The one seam through which chains, replicates and studies run in parallel, and their progress bar."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,7 +17,7 @@ def available_cores() -> int:
 
 def run[Task, Result](
     function: Callable[[Task], Result], tasks: Iterable[Task], executor: Any = None, cores: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Results in the order of the tasks, each of which carries its own seed.
 
     `executor` is a `concurrent.futures.Executor` or a Dask client. Without one, the tasks run on `cores` threads,

@@ -10,6 +10,7 @@ import xarray as xr
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.spec import Spec
 from bayesjm.inference.diagnostics import Diagnosis, mixing
+from bayesjm.inference.effect_mixing import can_examine, effect_mixing
 from bayesjm.inference.nuts import Draws
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
@@ -59,13 +60,27 @@ class Posterior:
 
     @cached_property
     def _effects(self) -> xr.DataArray:
-        return label_effects(self._spec, self._cohort, self._draws.effects, self._draws.settings.thin_effects)
+        return label_effects(
+            self._spec, self._cohort, read_only(self._draws.effects), self._draws.settings.thin_effects
+        )
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        table = mixing(self._reported, summary_index(quantities(self._likelihood)))
+        known = quantities(self._likelihood)
+        table = mixing(self._reported, summary_index(known))
         divergences = int(self._draws.statistics["diverging"].sum())
-        return Diagnosis(table, divergences, self._hazard_error(), self._draws.settings)
+        # The label of a cluster, such as an eye or a household, may name a subject.
+        names = tuple(
+            f"one intercept of {each.part}" if each.variable == "cluster" else str(each.key) for each in known
+        )
+        return Diagnosis(table, divergences, self._hazard_error(), self._draws.settings, self._effect_mixing(), names)
+
+    def _effect_mixing(self) -> pd.DataFrame:
+        if self._given_problem is None or not can_examine(self._draws.effects.shape[1]):
+            return pd.DataFrame(columns=["ess", "r_hat"], dtype=float)
+        ess, r_hat = effect_mixing(self._draws.effects)
+        index = pd.MultiIndex.from_product([self._cohort.ids, self._spec.effects], names=["id", "effect"])
+        return pd.DataFrame({"ess": ess.ravel(), "r_hat": r_hat.ravel()}, index)
 
     def _hazard_error(self) -> float:
         event = self._spec.event
@@ -80,11 +95,18 @@ class Posterior:
         return float(np.max(np.abs(used - better) / np.maximum(-better, 1e-3)))
 
 
+def read_only(values: np.ndarray) -> np.ndarray:
+    """A view through which a user cannot change the fit. A copy of the draws of b might not fit in memory."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
 def label_effects(spec: Spec, cohort: Cohort, b: np.ndarray, thin: int = 1) -> xr.DataArray:
     coords = {
         "chain": np.arange(b.shape[0]),
         "draw": np.arange(b.shape[1]) * thin,
-        "id": cohort.ids.to_numpy(),
+        "id": cohort.ids.to_numpy(copy=True),
         "effect": list(spec.effects),
     }
     return xr.DataArray(b, coords, tuple(coords), name="b")

@@ -43,8 +43,8 @@ def report(fit: "Fit", checks: list[tuple[str, Check]], show_ids: bool) -> Html:
         parts.append(paragraphs(["The fit was saved without its subjects, so there is no shrinkage and no check."]))
     else:
         parts.append(_shrinkage(fit, show_ids))
-    if fit._given_problem is not None and not fit.diagnose().usable:
-        parts += [heading("Checks"), paragraphs(["None was run, as the chains have not converged."], warning=True)]
+    if fit._given_problem is not None and not fit.diagnose():
+        parts += [heading("Checks"), paragraphs(["None was run, as the fit is not to be trusted yet."], warning=True)]
     for title, check in checks:
         parts += [heading(title), Html(check._repr_html_()), picture(check.plot(), title)]
     return join(*parts, _method(fit))

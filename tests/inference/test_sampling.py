@@ -74,7 +74,7 @@ def test_a_job_too_large_is_refused_with_a_setting_that_fits(pbc_model, monkeypa
     assert pbc_model.fit(**short, thin_effects=thin).random_effects(summary=False).nbytes < 3 * 2**20
 
 
-def test_an_interrupted_run_raises_and_stops(sleep_model, sleep_fit, tmp_path):
+def test_an_interrupted_run_raises_and_stops(sleep_model, sleep_fit, tmp_path, capfd):
     threading.Timer(0.7, os.kill, (os.getpid(), signal.SIGINT)).start()
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -83,7 +83,7 @@ def test_an_interrupted_run_raises_and_stops(sleep_model, sleep_fit, tmp_path):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert not (tmp_path / "b.npy").exists()
-    time.sleep(0.5)
+    assert capfd.readouterr().err == ""
     before = time.process_time()
     time.sleep(0.4)
     assert time.process_time() - before < 0.1
