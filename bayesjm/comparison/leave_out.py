@@ -20,6 +20,7 @@ from bayesjm.inference.conditional import rule_for
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.likelihood.reported import quantities, summary_index
 
+FEWEST_DRAWS = 100  # from which a Pareto tail can be fitted
 _CONSTANT = 1e-9  # a log-likelihood that varies less has no tail to fit: its subject's data say nothing
 
 
@@ -31,6 +32,34 @@ class Refit:
     usable: bool
 
 
+def highest_good_k(draws: int) -> float:
+    """The Pareto k up to which so many draws give a reliable average."""
+    return float(min(1 - 1 / np.log10(draws), 0.7))
+
+
+def efficiency(posterior: Posterior, draws: int) -> float:
+    """The effective share of so many evenly spaced draws."""
+    return float(np.clip(np.nan_to_num(posterior._diagnosis.table["ess_bulk"].mean()) / draws, 0.05, 1))
+
+
+def smoothed_weights(posterior: Posterior, log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From (draw, subject) log p(data_i | θ): the log weights for each subject's absence, and their Pareto k."""
+    draws, subjects = log_likelihood.shape
+    log_weights = np.full((draws, subjects), -np.log(draws))
+    k = np.zeros(subjects)
+    varying = np.flatnonzero(np.ptp(log_likelihood, axis=0) > _CONSTANT)
+    for part in np.array_split(varying, 1 + log_likelihood.size // CHUNK):
+        if not len(part):
+            continue
+        if draws < FEWEST_DRAWS:
+            raise ValueError(
+                f"Leaving subjects out by importance weights needs a fit with at least {FEWEST_DRAWS} draws."
+            )
+        weights, k[part] = array_stats.psislw(log_likelihood[:, part].T, r_eff=efficiency(posterior, draws), axis=-1)
+        log_weights[:, part] = weights.T
+    return log_weights, k
+
+
 class LeftOut:
     """Importance weights for every subject's absence."""
 
@@ -38,16 +67,9 @@ class LeftOut:
         self.posterior, self.pointwise, self.ids = posterior, pointwise, posterior._cohort.ids
         values = pointwise.values.reshape(-1, len(self.ids))
         self.size = len(values)
-        self.efficiency = float(
-            np.clip(np.nan_to_num(posterior._diagnosis.table["ess_bulk"].mean()) / self.size, 0.05, 1)
-        )
-        self.good_k = float(min(1 - 1 / np.log10(self.size), 0.7))
-        self.log_weights, self.k = np.full(values.shape, -np.log(self.size)), np.zeros(len(self.ids))
-        varying = np.flatnonzero(np.ptp(values, axis=0) > _CONSTANT)
-        for part in np.array_split(varying, 1 + values.size // CHUNK):
-            if len(part):
-                weights, self.k[part] = array_stats.psislw(values[:, part].T, r_eff=self.efficiency, axis=-1)
-                self.log_weights[:, part] = weights.T
+        self.efficiency = efficiency(posterior, self.size)
+        self.good_k = highest_good_k(self.size)
+        self.log_weights, self.k = smoothed_weights(posterior, values)
 
     @property
     def doubtful(self) -> np.ndarray:

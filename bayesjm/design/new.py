@@ -1,7 +1,5 @@
 """Tables that a fitted model has not seen: rows to predict, and the histories of new subjects."""
 
-import math
-import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,11 +14,12 @@ from bayesjm.design.formula import parse_event, parse_marker
 from bayesjm.design.hazard import check_trajectories
 from bayesjm.design.ids import as_index, match_ids, read_ids
 from bayesjm.design.labels import few, fold
+from bayesjm.design.landmark import read_landmark, snap
 from bayesjm.design.outcomes import Response, Survival
 from bayesjm.design.records import Plan, assemble, canonical_order
 from bayesjm.design.spec import Marker, Spec
 from bayesjm.design.tables import to_tables
-from bayesjm.errors import DataError, FormulaError
+from bayesjm.errors import DataError
 
 __all__ = ["match_ids", "read_history", "read_rows", "to_tables"]
 
@@ -84,8 +83,8 @@ def read_rows(
         y=np.full(trials.shape, np.nan),
         trials=trials[order],
         source=order,
-        entry=np.zeros(len(ids)),
-        stop=np.zeros(len(ids)),
+        entry=np.full(len(ids), _origin(spec)),
+        stop=np.full(len(ids), _origin(spec)),
         cause=np.zeros(len(ids), np.intp),
     )
     cohort = _with_fitted_levels(spec, cohort)
@@ -100,30 +99,29 @@ def read_history(
     """The records of new subjects, up to and including the landmark.
 
     Of a later visit only the time is read. Without ``outcomes`` the columns of Surv() are never read: everyone enters
-    at 0 and is censored at the landmark, or without one at their last visit.
+    at the origin and is censored at the landmark, or without one at their last visit.
     """
     visits = Table.of(pd.DataFrame() if history is None else history, "history")
     subjects = None if event_data is None else Table.of(event_data, "event_data")
+    plan = _plan(spec, outcomes)
+    if len(visits):
+        _require_markers(plan, visits)
     if landmark is not None:
-        if spec.time is None:
-            raise FormulaError("A landmark needs the times of the visits: build the model with time=.")
-        least = -math.inf if spec.event is None else 0
-        if not isinstance(landmark, numbers.Real) or not math.isfinite(landmark) or landmark < least:
-            raise DataError(f"The landmark must be one finite time, not before follow-up starts. Got {landmark!r}.")
-        if len(visits):
-            visits = visits.take(~(visits.numbers(spec.time) > landmark))
+        landmark = read_landmark(spec, landmark)
+        times = visits.numbers(str(spec.time)) if len(visits) else np.zeros(0)
+        duration = spec.event.duration if spec.event else _span(times)
+        visits = visits.take(~(snap(times, landmark, duration) > landmark))
     if not len(visits):
         visits = Table.of(pd.DataFrame({spec.group: np.zeros(0, int)}), "history")
-    plan = _plan(spec, outcomes)
-    _refuse_misspelt_markers(plan, visits)
     cohort = _with_fitted_levels(spec, assemble(plan, visits, subjects)[0])
+    if plan.survival is None and spec.time is not None:
+        # A row that was made from event_data holds from the start.
+        time = np.where(cohort.source < 0, _origin(spec), cohort.visits[spec.time])
+        if landmark is not None:
+            time = np.minimum(snap(time, landmark, duration), landmark)
+        cohort = _followed_until(spec, replace(cohort, visits=cohort.visits.assign(**{spec.time: time})), landmark)
     for k, marker in enumerate(spec.markers):
         _check_designs(marker, cohort.frame(np.flatnonzero(~np.isnan(cohort.y[:, k]))))
-    if plan.survival is None:
-        stop = np.full(len(cohort), float(landmark or 0))
-        if landmark is None and spec.time is not None:
-            np.maximum.at(stop, cohort.subject, cohort.visits[spec.time].to_numpy())
-        cohort = replace(cohort, stop=stop)
     if spec.event is not None and spec.time is not None and len(cohort):
         frame = cohort.at(np.arange(len(cohort)), spec.time, cohort.stop)
         for design in (spec.event.covariates, *(link.by for link in spec.event.links if link.by)):
@@ -132,6 +130,24 @@ def read_history(
             spec.event.strata.codes(frame)
         check_trajectories(_followed(spec), cohort, spec.time)
     return cohort
+
+
+def _origin(spec: Spec) -> float:
+    return spec.event.origin if spec.event else 0.0
+
+
+def _span(times: np.ndarray) -> float:
+    return 0.0 if np.isnan(times).all() else float(np.nanmax(times) - np.nanmin(times))
+
+
+def _followed_until(spec: Spec, cohort: Cohort, landmark: float | None) -> Cohort:
+    """With no event from the origin to the landmark, or without one to each subject's last visit."""
+    entry = np.full(len(cohort), _origin(spec))
+    if landmark is not None:
+        return replace(cohort, entry=entry, stop=np.maximum(entry, landmark))
+    stop = entry.copy()
+    np.maximum.at(stop, cohort.subject, cohort.visits[spec.time].to_numpy())
+    return replace(cohort, entry=entry, stop=stop)
 
 
 def _plan(spec: Spec, outcomes: bool) -> Plan:
@@ -186,13 +202,20 @@ def _refuse_missing(table: Table, name: str, values: Values) -> None:
         raise DataError(f"{name!r} is missing in {table.where(pd.isna(values))}. Fill it in, or remove those rows.")
 
 
-def _refuse_misspelt_markers(plan: Plan, history: Table) -> None:
-    """An absent marker counts as not measured, so one that is merely spelt otherwise must not pass as absent."""
+def _require_markers(plan: Plan, history: Table) -> None:
+    """An absent marker counts as not measured. One that is merely spelt otherwise must not, and nor must all."""
     names = {name for response in plan.responses for name in response.roles}
     others = {fold(name) for name in history.places if name not in names and name not in plan.roles}
     for name in sorted(names):
         if name not in history and fold(name) in others:
             raise absent(name, [history])
+    needed = [name for response in plan.responses for name in response.formula.response[0].variables]
+    if not any(name in history for name in needed):
+        raise DataError(
+            f"history has none of the model's markers: it needs a column {' or '.join(map(repr, needed))}, and has "
+            f"{few(history.places, 12)}. Rename the column. If nothing has been measured yet, add it with missing "
+            "values, or give the covariates alone as event_data=."
+        )
 
 
 def _trials(marker: Marker, table: Table) -> np.ndarray:

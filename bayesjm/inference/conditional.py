@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy import special, stats
 
+from bayesjm.inference.streams import Random
 from bayesjm.kernels import integral
 from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.jit import announce
@@ -94,25 +95,29 @@ def conditional(
 
 
 def weighted_sample(
-    rows: Rows, theta: np.ndarray, fitted: Conditional, rng: np.random.Generator, size: int
+    rows: Rows, theta: np.ndarray, fitted: Conditional, rng: Random, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """An importance sample of each conditional: b of shape (subject, size, effect), and weights that sum to 1.
 
-    The proposal is a t with the conditional's mean and covariance. All subjects share the random numbers, so none
-    depends on which others are there.
+    The proposal is a t with the conditional's mean and covariance. Subjects' samples are independent.
     """
-    q = fitted.mean.shape[1]
-    z = rng.standard_normal((size, q)) / np.sqrt(rng.chisquare(_PROPOSAL_DF, (size, 1)) / _PROPOSAL_DF)
+    subjects, q = fitted.mean.shape
+    z = rng.standard_normal((subjects, size, q))
+    z /= np.sqrt(rng.chisquare(_PROPOSAL_DF, (subjects, size, 1)) / _PROPOSAL_DF)
     b = fitted.mean[:, None] + z @ np.linalg.cholesky(fitted.covariance).swapaxes(1, 2)
-    log_proposal = -(_PROPOSAL_DF + q) / 2 * np.log1p(np.sum(z**2, axis=1) / _PROPOSAL_DF)
+    log_proposal = -(_PROPOSAL_DF + q) / 2 * np.log1p(np.einsum("spq,spq->sp", z, z) / _PROPOSAL_DF)
     log_weight = log_likelihood(rows, theta, b) + fitted.distribution.log_density(b) - log_proposal
     return b, special.softmax(log_weight, axis=1)
 
 
-def draw_effects(
-    likelihood: Likelihood, rows: Rows, theta: np.ndarray, rng: np.random.Generator, proposals: int = 32
-) -> np.ndarray:
+def resample(b: np.ndarray, weight: np.ndarray, rng: Random) -> np.ndarray:
+    """One of each subject's points, with chances in proportion to their weights."""
+    cumulative = np.cumsum(weight, axis=1)
+    level = rng.random(len(b)) * cumulative[:, -1]
+    return b[np.arange(len(b)), np.sum(cumulative[:, :-1] <= level[:, None], axis=1)]
+
+
+def draw_effects(likelihood: Likelihood, rows: Rows, theta: np.ndarray, rng: Random, proposals: int = 32) -> np.ndarray:
     """One draw of b_i for each subject, by resampling `weighted_sample`."""
     fitted = conditional(likelihood, rows, theta, rule_for(likelihood, "rough"))
-    b, weight = weighted_sample(rows, theta, fitted, rng, proposals)
-    return b[np.arange(len(b)), np.argmax(weight / rng.exponential(size=proposals), axis=1)]
+    return resample(*weighted_sample(rows, theta, fitted, rng, proposals), rng)

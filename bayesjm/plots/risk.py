@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesjm.design.labels import count
 from bayesjm.plots.style import COLOURS, FAINT, MODEL, OBSERVED, grid, styled
 
 
@@ -28,7 +29,9 @@ def landmark(
         for ax in column:
             ax.axvline(start, color=FAINT, linewidth=1, zorder=0)
             _mark_extrapolation(ax, own, last, named=ax is axes[-1, 0])
-        column[0].set_title(f"{group} {subject}, landmark at {start:g}")
+        column[0].set_title(
+            f"{group} {subject}, landmark at {start:g}\n{count(own['measurements'].iloc[0], 'measurement')}"
+        )
         column[-1].set(xlabel=time, ylim=(0, 1))
     for ax, label in zip(axes[:, 0], [*markers, "Risk" if len(causes) > 1 else f"Risk of {causes[0]}"], strict=True):
         ax.set_ylabel(label)

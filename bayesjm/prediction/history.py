@@ -4,52 +4,74 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
+from bayesjm import memory
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.ids import which
 from bayesjm.design.spec import Spec
 from bayesjm.errors import DataError
 from bayesjm.inference import parallel
-from bayesjm.inference.conditional import conditional, draw_effects, rule_for, weighted_sample
+from bayesjm.inference.conditional import conditional, draw_effects, resample, rule_for, weighted_sample
 from bayesjm.inference.posterior import Posterior
+from bayesjm.inference.streams import Streams, subject_keys
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import set_covariance
 
 DRAWS = 1000  # the default, over all chains
 _BATCH = 25  # draws in a task
-_PROPOSALS, _SPLITS = 256, 4  # of b + u in a new centre, and of each one's division between b and u
+_TOGETHER = 400  # subjects in a task
+_PROPOSALS = 256  # of b + u in a new centre
+_SPLITS = 4  # of each one's division between b and u
+_COPIES = 4  # of an array of draws, while it is worked on
+_OVERHEAD = 200  # numbers' worth of small objects for each draw
+
+
+def require_draws(posterior: Posterior, draws: int, numbers: float = 0) -> None:
+    """Refuse a number of draws that is none, or too great for the memory if each holds so many further numbers."""
+    if isinstance(draws, bool) or not isinstance(draws, int | np.integer) or draws < 2:
+        raise ValueError(f"draws must be a whole number from 2 up, not {draws!r}.")
+    each = _COPIES * (len(posterior._likelihood.layout) + numbers) + _OVERHEAD
+    advice = "Ask for fewer draws, or for fewer subjects and times at once."
+    memory.require(8 * each * int(draws), f"A prediction with {draws:,} draws", advice)
 
 
 def spaced(available: int, chains: int, draws: int) -> np.ndarray:
     """Evenly spaced positions in a chain, for at least `draws` in all. They repeat if the chain is too short."""
-    if isinstance(draws, bool) or not isinstance(draws, int | np.integer) or draws < 2:
-        raise ValueError(f"draws must be a whole number from 2 up, not {draws!r}.")
     each = -(-draws // chains)
     return np.arange(each) * available // each
 
 
-def history_draws(
-    posterior: Posterior, cohort: Cohort, draws: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def thinned(posterior: Posterior, draws: int) -> np.ndarray:
+    """θ at the spaced positions, of shape (chain, draw, parameter)."""
+    require_draws(posterior, draws)
+    theta = posterior._draws.theta
+    return theta[:, spaced(theta.shape[1], len(theta), draws)]
+
+
+def history_draws(posterior: Posterior, cohort: Cohort, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """θ of shape (chain, draw, parameter), and b of shape (chain, draw, subject, effect) from p(b_i | record_i, θ).
 
-    Subjects share their random numbers, so that none depends on the others. The intercept of a centre that the fit
-    never saw is drawn with b_i and added to the subject's own, since the likelihood's rows count it as 0.
+    A subject's random numbers come from the seed and its id. The intercept of a centre that the fit never saw is drawn
+    with b_i and added to the subject's own, since the likelihood's rows count it as 0.
     """
-    likelihood, (chains, available, _) = posterior._likelihood, posterior._draws.theta.shape
-    thetas = posterior._draws.theta[:, spaced(available, chains, draws)]
-    flat = thetas.reshape(-1, thetas.shape[-1])
-    seeds, b = rng.integers(2**63, size=len(flat)), np.empty((len(flat), len(cohort), len(likelihood.layout.sd)))
+    likelihood, event = posterior._likelihood, posterior._spec.event
+    thetas = thinned(posterior, draws)
+    flat = np.concatenate(thetas)
+    b = np.empty((len(flat), len(cohort), len(likelihood.layout.sd)))
     batches = [slice(lo, lo + _BATCH) for lo in range(0, len(flat), _BATCH)]
+    seeds = np.random.default_rng(seed).integers(2**63, size=len(batches)).tolist()
+    tasks = [(flat[batch], own) for batch, own in zip(batches, seeds, strict=True)]
     links, unseen = _new_centres(likelihood, cohort)
     for pattern in np.unique(unseen, axis=0):
-        subject = np.flatnonzero((unseen == pattern).all(axis=1))
-        rows = likelihood.rows(cohort.take(subject), event=bool(cohort.stop[subject].any()))
-        results = parallel.run(partial(_draw, likelihood, rows, links[pattern]), [(flat[s], seeds[s]) for s in batches])
-        for batch, result in zip(batches, results, strict=True):
-            b[batch, subject] = result
+        alike = np.flatnonzero((unseen == pattern).all(axis=1))
+        for subject in np.array_split(alike, 1 + len(alike) // _TOGETHER):
+            survived = event is not None and bool(np.any(cohort.stop[subject] > event.origin))
+            rows = likelihood.rows(cohort.take(subject), event=survived)
+            draw = partial(_draw, likelihood, rows, subject_keys(cohort.ids[subject]), links[pattern])
+            for batch, result in zip(batches, parallel.run(draw, tasks), strict=True):
+                b[batch, subject] = result
     return thetas, b.reshape(*thetas.shape[:2], *b.shape[1:])
 
 
@@ -83,19 +105,23 @@ def _new_centres(likelihood: Likelihood, cohort: Cohort) -> tuple[np.ndarray, np
     return np.array([*links, (0, 0)]), np.column_stack([*unseen, np.zeros(len(cohort), bool)])
 
 
-def _draw(likelihood: Likelihood, rows: Rows, links: np.ndarray, task: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+def _draw(
+    likelihood: Likelihood, rows: Rows, keys: np.ndarray, links: np.ndarray, task: tuple[np.ndarray, int]
+) -> np.ndarray:
     # Adding a centre's intercept blurs a skewed or mixed distribution towards the normal, but leaves a t its tails.
     spec = likelihood.spec
     guide = likelihood if spec.distribution == "t" else Likelihood(replace(spec, distribution="normal", components=1))
     draw = partial(_draw_with_centres, links=links, guide=guide) if len(links) else draw_effects
-    return np.array([draw(likelihood, rows, t, np.random.default_rng(seed)) for t, seed in zip(*task, strict=True)])
+    thetas, seed = task
+    streams = Streams(seed, keys, len(thetas))
+    return np.array([draw(likelihood, rows, theta, streams) for theta in thetas])
 
 
 def _draw_with_centres(
     likelihood: Likelihood,
     rows: Rows,
     theta: np.ndarray,
-    rng: np.random.Generator,
+    rng: Streams,
     links: np.ndarray,
     guide: Likelihood,
 ) -> np.ndarray:
@@ -112,9 +138,9 @@ def _draw_with_centres(
 
     # The sum's true density, by importance sampling of v around where it would be if b were normal.
     gain = linalg.solve(covariance, spread, assume_a="pos")
-    noise = rng.standard_normal((_SPLITS, 1, _PROPOSALS, len(links)))
+    noise = rng.standard_normal((len(total), _SPLITS, _PROPOSALS, len(links))).swapaxes(0, 1)
     v = total @ gain + 2 * noise @ np.linalg.cholesky(np.eye(len(links)) - spread.T @ gain).T
     terms = own.log_density(total - v @ spread.T) + (np.sum(noise**2, axis=-1) - np.sum(v**2, axis=-1)) / 2
     with np.errstate(divide="ignore"):
         score = np.log(weight) + np.logaddexp.reduce(terms) - fitted.distribution.log_density(total)
-    return total[np.arange(len(total)), np.argmax(score + rng.gumbel(size=_PROPOSALS), axis=1)]
+    return resample(total, special.softmax(score, axis=1), rng)

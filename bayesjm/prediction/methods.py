@@ -11,6 +11,7 @@ from bayesjm.design.new import read_rows
 from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import Posterior
 from bayesjm.prediction import predict as steps
+from bayesjm.prediction.history import require_draws
 from bayesjm.prediction.predictor import Predictor, choose_markers, require_marginal_mean
 from bayesjm.prediction.targets import Forecast, population_target, subject_target
 
@@ -33,6 +34,7 @@ class Predictions(Posterior):
         ci_prob: float = 0.95,
         draws: int | None = None,
         random_seed: Seed = None,
+        check_units: bool = True,
     ) -> pd.DataFrame | xr.DataArray:
         """Predict a marker at each row of `new`, for a named target.
 
@@ -46,12 +48,13 @@ class Predictions(Posterior):
             ``"marginal"``: the average over b; in a joint model, over a cohort in which nobody dies.
             There is no default. Leave it out with `history`.
         history
-            The visits of new subjects, who are then the target, with both θ and b_i uncertain. It may be empty.
+            The visits of new subjects, who are then the target, with both θ and b_i uncertain. It may be empty;
+            otherwise it needs the column of at least one marker.
         event_data
             A row for each new subject, with covariates that `history` lacks. Its outcome is never read.
         landmark
             Visits after it are ignored, and in a joint model the subject is known to be alive then. By default it is
-            each subject's last visit.
+            each subject's last visit. A subject of the fit who had an event by then is an error.
         marker
             As written left of the ``~``. By default all, one after another, with a column ``marker``.
         scale
@@ -66,12 +69,15 @@ class Predictions(Posterior):
             How many posterior draws to use. By default all, or 1,000 with `history`.
         random_seed
             For a history, a new observation or a new centre. A row's result does not depend on the other rows.
+        check_units
+            Whether to refuse a history whose times seem to have another unit or origin than the fit's.
 
         Returns
         -------
         DataFrame or DataArray
             A row for each row of `new`, in its order and with its index: the id and covariates, ``target``, ``mean``,
-            ``sd``, ``lower`` and ``upper``. With `history`, ``visits`` counts the subject's visits that were used.
+            ``sd``, ``lower`` and ``upper``. With `history`, ``visits`` counts the subject's visits that were used,
+            and ``measurements`` the values of all the markers at them.
 
         Notes
         -----
@@ -88,9 +94,10 @@ class Predictions(Posterior):
         seed, counts = int(np.random.default_rng(random_seed).integers(2**63)), {}
         averaged = markers if scale == "response" and (summary or not observed) else []
         if name == "history":
-            forecast = Forecast(spec, new, markers, observed, history, event_data, landmark)
+            forecast = Forecast(self, new, markers, observed, history, event_data, landmark, check_units)
             rows, target = forecast.rows, forecast.target(self, draws, seed)
-            counts["visits"] = forecast.visits[rows.subject][np.argsort(rows.source)]
+            subject = rows.subject[np.argsort(rows.source)]
+            counts = {"visits": forecast.visits[subject], "measurements": forecast.measurements[subject]}
             for k in averaged:
                 forecast.warn_of_infinite_means(spec, k)
         elif name == "subject":
@@ -106,8 +113,9 @@ class Predictions(Posterior):
         keys, label = steps.key_columns(spec, new, rows), steps.target_label(spec, name)
         predictors = [Predictor(self._likelihood, k, rows, target, seed) for k in markers]
         if not summary:
+            require_draws(self, max(len(predictors[0].thetas), 2), len(markers) * len(keys))
             values = np.array([steps.drawn(predictor, scale, kind) for predictor in predictors])
-            return steps.labelled(values, keys, [spec.markers[k].name for k in markers], label)
+            return steps.labelled(values, steps.beside(keys, counts), [spec.markers[k].name for k in markers], label)
         tables = []
         for predictor in predictors:
             results = {"marker": predictor.marker.name} if len(spec.markers) > 1 else {}

@@ -10,17 +10,18 @@ import pandas as pd
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.columns import Table
 from bayesjm.design.ids import match_ids, read_ids, which
+from bayesjm.design.landmark import read_landmark
 from bayesjm.design.new import read_history, read_rows
 from bayesjm.design.spec import Spec
 from bayesjm.errors import DataError
 from bayesjm.inference.posterior import Posterior
-from bayesjm.prediction.history import DRAWS, history_draws, is_crossed, spaced
+from bayesjm.prediction.history import DRAWS, history_draws, is_crossed, require_draws, spaced, thinned
 from bayesjm.prediction.predictor import Target, has_marginal_mean
+from bayesjm.prediction.subjects import count_measurements, had_event, positions, read_tables, recognise, refuse_events
 
 
 def population_target(posterior: Posterior, name: str, draws: int | None) -> Target:
-    theta = posterior._draws.theta
-    return Target(name, theta if draws is None else theta[:, spaced(theta.shape[1], len(theta), draws)])
+    return Target(name, posterior._draws.theta if draws is None else thinned(posterior, draws))
 
 
 def subject_target(posterior: Posterior, ids: pd.Index | None, draws: int | None) -> Target:
@@ -30,6 +31,8 @@ def subject_target(posterior: Posterior, ids: pd.Index | None, draws: int | None
         position = np.arange(len(known)) if ids is None else match_ids(known, ids)
     except DataError as error:
         raise DataError(f"{error} For a subject whom the fit never saw, pass history=.") from None
+    if draws is not None:
+        require_draws(posterior, draws)
     theta, b = posterior._paired
     kept = np.arange(theta.shape[1]) if draws is None else spaced(theta.shape[1], len(theta), draws)
 
@@ -43,17 +46,33 @@ class Forecast:
     """The rows of `new`, each with its subject's record up to the landmark, which may be empty."""
 
     def __init__(
-        self, spec: Spec, new: Any, markers: list[int], trials: bool, history: Any, event_data: Any, landmark: Any
+        self,
+        posterior: Posterior,
+        new: Any,
+        markers: list[int],
+        trials: bool,
+        history: Any,
+        event_data: Any,
+        landmark: Any,
+        check_units: bool,
     ) -> None:
-        known = read_history(spec, history, event_data, landmark=landmark)
+        spec = posterior._spec
+        landmark = None if landmark is None else read_landmark(spec, landmark)
+        known = read_tables(posterior, history, event_data, landmark, check_units)
         self.rows = read_rows(spec, new, markers=markers, need_id=True, need_trials=trials, known=known)
-        position = _positions(known.ids, self.rows.ids)
+        position = positions(known.ids, self.rows.ids)
+        if spec.event is not None and landmark is not None:
+            listed = position[position >= 0]
+            failed = had_event(posterior, recognise(posterior, known)[listed], landmark)
+            refuse_events(known.ids[listed], failed, landmark)
         self.found, absent = position >= 0, np.flatnonzero(position < 0)
         _warn_of_strangers(spec, self.rows.ids[absent], history)
         self.records = known.take(position[self.found]), _without_visits(spec, new, self.rows.take(absent), landmark)
         self.visits = np.zeros(len(self.rows), int)
         seen = self.records[0].subject[~np.isnan(self.records[0].y).all(axis=1)]
         self.visits[self.found] = np.bincount(seen, minlength=len(self.records[0]))
+        self.measurements = np.zeros(len(self.rows), int)
+        self.measurements[self.found] = count_measurements(self.records[0])
         _refuse_moves(spec, self.rows.take(np.flatnonzero(self.found)), self.records[0])
 
     def target(self, posterior: Posterior, draws: int | None, seed: int) -> Target:
@@ -65,7 +84,7 @@ class Forecast:
             for member, cohort in zip((self.found, ~self.found), self.records, strict=True):
                 if (own := member[subject]).any():
                     part = cohort.take((np.cumsum(member) - 1)[subject[own]])
-                    b[:, :, own] = history_draws(posterior, part, draws, np.random.default_rng(seed))[1]
+                    b[:, :, own] = history_draws(posterior, part, draws, seed)[1]
             return b.reshape(-1, *b.shape[2:])
 
         return Target("history", thetas, effects)
@@ -82,15 +101,11 @@ class Forecast:
             )
 
 
-def _positions(known: pd.Index, wanted: pd.Index) -> np.ndarray:
-    return known.astype(str).get_indexer(wanted.astype(str))
-
-
 def _warn_of_strangers(spec: Spec, ids: pd.Index, history: Any) -> None:
     """An id that the history lacks altogether may be a new subject, but it may be a slip."""
     if len(ids) and history is not None and len(history):
         listed = read_ids(Table.of(history, "history"), spec.group).categories
-        if len(strangers := np.flatnonzero(_positions(listed, ids) < 0)):
+        if len(strangers := np.flatnonzero(positions(listed, ids) < 0)):
             warnings.warn(
                 f"history has no row for {which(ids, strangers)}, so they are predicted from an empty history.",
                 stacklevel=4,
@@ -100,7 +115,7 @@ def _warn_of_strangers(spec: Spec, ids: pd.Index, history: Any) -> None:
 def _without_visits(spec: Spec, new: Any, rows: Cohort, landmark: float | None) -> Cohort:
     """The records of subjects of whom only `new` tells. In a joint model they are still known to be alive."""
     first = rows.start[:-1]
-    if spec.event is None or not landmark or not len(rows):
+    if spec.event is None or landmark is None or landmark <= spec.event.origin or not len(rows):
         return replace(rows.keep_visits(first[:0]), subjects=rows.frame(first))
     table = Table.of(new, "new").take(rows.source[first])
     baseline = pd.DataFrame({name: table.raw(name) for name, at in table.places.items() if len(at) == 1})

@@ -1,26 +1,45 @@
 """How well the risks predicted at a landmark foretell the events up to a horizon."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayesjm import memory
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.ids import match_ids
 from bayesjm.design.labels import count, few
-from bayesjm.design.new import read_history
+from bayesjm.design.landmark import snap
+from bayesjm.design.options import flag
 from bayesjm.errors import DataError
 from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import Posterior, summarise
 from bayesjm.plots import risk as plots
+from bayesjm.prediction.subjects import count_measurements, read_tables, recognise
 from bayesjm.risk import dynamic
-from bayesjm.risk.folds import assign_folds, refits
-from bayesjm.risk.inputs import read_horizon, up_to
+from bayesjm.risk.folds import assign_folds, can_refit
+from bayesjm.risk.held_out import HeldOut, Question, by_folds, by_weights, choose_pairs
+from bayesjm.risk.inputs import entered, read_horizon, up_to
 from bayesjm.risk.scores import METRICS, Outcomes, calibrate, score
 
+_BYTES_A_SCORE = 100  # of one metric in one resample, while the table is made
 _FEW = 10  # cases or controls, below which a bootstrap's intervals are too short
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of `Fit.accuracy`."""
+
+    leave_out: bool
+    folds: int | None
+    replicates: int
+    draws: int
+    ci_prob: float
+    progressbar: bool
+    check_units: bool
 
 
 class Accuracy(pd.DataFrame):
@@ -30,11 +49,14 @@ class Accuracy(pd.DataFrame):
     ----------
     predictions
         A row for each subject at risk and each cause: the predicted ``risk``, whether the ``event`` was seen by the
-        horizon, and the ``weight`` for censoring. With folds it has the subject's ``fold`` too.
+        horizon, the ``weight`` for censoring, the ``measurements`` that were used, whether the subject was
+        ``left_out`` and whether it was ``refitted`` for that, and the ``pareto_k`` of its importance weights. With
+        folds it has the subject's ``fold`` too.
     """
 
-    _metadata = ["predictions", "_outcomes", "_window", "_ci_prob"]
+    _metadata = ["predictions", "_alike", "_outcomes", "_window", "_ci_prob"]
     predictions: pd.DataFrame
+    _alike: np.ndarray  # for each row of `predictions`: equal for subjects whom the model cannot tell apart
     _outcomes: Outcomes
     _window: tuple[float, float]
     _ci_prob: float
@@ -51,7 +73,8 @@ class Accuracy(pd.DataFrame):
         causes, tables = list(self.predictions["cause"].unique()), {}
         for key, rows in self.predictions.groupby(keys, sort=False):
             cause = 1 + causes.index(key[-1])
-            tables[key] = calibrate(rows["risk"].to_numpy(), self._outcomes, cause, groups, self._ci_prob)
+            alike = self._alike[rows.index]
+            tables[key] = calibrate(rows["risk"].to_numpy(), self._outcomes, cause, groups, self._ci_prob, alike)
         return pd.concat(tables, names=keys).reset_index(keys).reset_index(drop=True)
 
     def plot_calibration(self, groups: int = 5) -> Figure:
@@ -65,61 +88,74 @@ def assess(
     event_data: Any,
     landmark: float,
     horizon: float,
-    folds: int | None,
-    replicates: int,
-    draws: int,
-    ci_prob: float,
+    options: Options,
     random_seed: Seed,
-    progressbar: bool,
 ) -> Accuracy:
     first = fits["this"]
-    _check_options(fits, landmark, horizon, folds, replicates, draws, ci_prob)
-    cohorts = [_at_risk(fit, history, event_data, landmark) for fit in fits.values()]
-    cohort, causes = cohorts[0], list(first._likelihood.hazard.event.causes)
-    if not _same_records(cohort, cohorts[-1]):
+    horizon = read_horizon(first, horizon, landmark)
+    _check_options(fits, options)
+    event, causes = first._likelihood.hazard.event, list(first._likelihood.hazard.event.causes)
+    at_risk = [_at_risk(fit, history, event_data, landmark, options) for fit in fits.values()]
+    cohort = at_risk[0][0]
+    if not _same_records(cohort, at_risk[-1][0]):
         raise DataError("The two fits differ in who is at risk or in their outcomes, so they cannot be paired.")
-    outcomes = Outcomes.at(horizon, cohort.stop, cohort.cause)
+    outcomes = Outcomes.at(horizon, snap(cohort.stop, horizon, event.duration), cohort.cause)
     events = _count_events(outcomes, causes, landmark, horizon)
 
     rng = np.random.default_rng(random_seed)
-    seed, fold = dynamic.shared_seed(rng), None if folds is None else assign_folds(first._cohort, folds, rng)
-    risk = np.empty((len(fits), len(causes), len(cohort)))
-    own = np.zeros(len(cohort), int) if fold is None else fold[_positions(first, cohort)]
-    for f, (fit, records) in enumerate(zip(fits.values(), cohorts, strict=True)):
-        known = up_to(fit._spec, records, landmark)
-        for k, predictor in [(0, fit)] if fold is None else refits(fit, fold, np.unique(own), seed, progressbar):
-            subjects = known.take(np.flatnonzero(own == k))
-            states = dynamic.state_draws(predictor, subjects, landmark, np.array([horizon], float), draws, seed)
-            risk[f][:, own == k] = np.concatenate([part.values.mean(axis=(0, 1))[:, 1:, 0] for part in states]).T
+    question = Question(landmark, horizon, options.draws, dynamic.shared_seed(rng), options.progressbar)
+    fold = None if options.folds is None else assign_folds(first._cohort, options.folds, rng)
+    paired = choose_pairs(outcomes, len(causes), question.seed)
+    results, measurements = [], []
+    for fit, (records, position) in zip(fits.values(), at_risk, strict=True):
+        known = up_to(fit, records, landmark)
+        measurements.append(count_measurements(known))
+        if fold is None:
+            results.append(by_weights(fit, known, position, question, paired))
+        else:
+            results.append(by_folds(fit, known, _positions(fit, known), question, fold))
 
-    table = _table(score(risk, outcomes, replicates, rng), list(fits), causes, ci_prob)
-    result = Accuracy(table.assign(at_risk=len(cohort), events=table["cause"].map(events)))
-    columns = {"weight": outcomes.weights()} | ({} if fold is None else {"fold": own + 1})
-    result.predictions = _predictions(risk, list(fits), causes, cohort.ids, outcomes, columns)
-    result._outcomes, result._window, result._ci_prob = outcomes, (landmark, horizon), ci_prob
-    return result
+    pairs = {(f, cause): own for f, result in enumerate(results) for cause, own in result.pairs.items()}
+    scores = score(np.array([result.risk for result in results]), outcomes, options.replicates, rng, pairs)
+    predictions = _predictions(results, measurements, list(fits), causes, cohort.ids, outcomes)
+    if fold is not None:
+        predictions["fold"] = np.resize(fold[_positions(first, cohort)] + 1, len(predictions))
+    table = _table(scores, list(fits), causes, options.ci_prob)
+    table = table.assign(at_risk=len(cohort), events=table["cause"].map(events))
+    table = table.join(_counts(predictions), on=["fit", "cause"])
+    unneeded = [] if len(fits) > 1 else ["fit"]
+    accuracy = Accuracy(table.drop(columns=unneeded))
+    accuracy.predictions = predictions.drop(columns=unneeded)
+    accuracy._alike = np.ravel([result.alike for result in results])
+    accuracy._outcomes = outcomes
+    accuracy._window = landmark, horizon
+    accuracy._ci_prob = options.ci_prob
+    return accuracy
 
 
-def _check_options(
-    fits: dict[str, Posterior], landmark: float, horizon: float, folds: Any, replicates: int, draws: int, ci_prob: float
-) -> None:
+def _check_options(fits: dict[str, Posterior], options: Options) -> None:
     """Refuse now what would otherwise fail after the refits."""
     first, other = fits["this"], fits.get("versus", fits["this"])
     if not isinstance(other, Posterior):
         raise TypeError(f"versus must be another fit, not {type(other).__name__}.")
-    read_horizon(first, horizon, landmark)
     causes = [fit._likelihood.hazard.event.causes for fit in (first, other)]
     if causes[0] != causes[1] and max(map(len, causes)) > 1:
         raise ValueError(f"The two fits need the same causes in the same order, but have {causes[0]} and {causes[1]}.")
-    _require_whole("replicates", replicates, 2)
-    _require_whole("draws", draws, 2)
-    summarise(np.zeros((2, 0)), ci_prob)
+    _require_whole("replicates", options.replicates, 2)
+    scores = int(options.replicates) * len(METRICS) * len(causes[0]) * len(fits)
+    memory.require(_BYTES_A_SCORE * scores, f"A bootstrap of {options.replicates:,} replicates", "Ask for fewer.")
+    for fit in fits.values():
+        dynamic.require_memory(fit, 1, 1, options.draws, summary=True)
+    summarise(np.zeros((2, 0)), options.ci_prob)
+    leave_out, folds = flag("leave_out", options.leave_out), options.folds
     if folds is None:
         return
+    if not leave_out:
+        raise ValueError("folds leaves subjects out, so it cannot go with leave_out=False.")
     _require_whole("folds", folds, 2)
     if folds > len(first._cohort):
         raise ValueError(f"folds cannot be more than the {len(first._cohort):,} subjects of the fit.")
-    if any(getattr(fit, "_added", None) is not None for fit in fits.values()):
+    if not all(map(can_refit, fits.values())):
         raise ValueError("folds cannot refit a model whose pymc_model was added to. Score it on held-out subjects.")
     if not first._cohort.ids.astype(str).equals(other._cohort.ids.astype(str)):
         raise DataError("With folds, the two fits must be to the same subjects.")
@@ -130,11 +166,23 @@ def _require_whole(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 
-def _at_risk(posterior: Posterior, history: Any, event_data: Any, landmark: float) -> Cohort:
-    """The whole records of those who had entered by the landmark and were still followed after it."""
-    own = history is None and event_data is None
-    cohort = posterior._cohort if own else read_history(posterior._spec, history, event_data, outcomes=True)
-    return cohort.take(np.flatnonzero((cohort.entry <= landmark) & (cohort.stop > landmark)))
+def _at_risk(
+    posterior: Posterior, history: Any, event_data: Any, landmark: float, options: Options
+) -> tuple[Cohort, np.ndarray]:
+    """The whole records of those who had entered by the landmark and were still followed after it.
+
+    With them come their positions in the fit, or -1 for those who need not be left out.
+    """
+    event = posterior._likelihood.hazard.event
+    if history is None and event_data is None:
+        cohort = posterior._cohort
+        position = np.arange(len(cohort))
+    else:
+        cohort = read_tables(posterior, history, event_data, landmark, options.check_units, outcomes=True)
+        position = recognise(posterior, cohort, outcomes=True)
+    followed = snap(cohort.stop, landmark, event.duration) > landmark
+    chosen = np.flatnonzero(entered(event, cohort, landmark) & followed)
+    return cohort.take(chosen), np.where(options.leave_out, position[chosen], -1)
 
 
 def _same_records(one: Cohort, other: Cohort) -> bool:
@@ -177,13 +225,30 @@ def _table(scores: np.ndarray, fits: list[str], causes: list[str], ci_prob: floa
         rows.append(summarise((defined if len(defined) > 1 else np.full(2, np.nan))[:, None], ci_prob))
         rows[-1]["mean"] = estimate
     keys = pd.MultiIndex.from_product([fits, causes, METRICS], names=["fit", "cause", "metric"]).to_frame(index=False)
-    return keys.drop(columns=[] if len(fits) > 1 else "fit").join(pd.concat(rows, ignore_index=True))
+    return keys.join(pd.concat(rows, ignore_index=True))
 
 
 def _predictions(
-    risk: np.ndarray, fits: list[str], causes: list[str], ids: pd.Index, outcomes: Outcomes, more: dict[str, np.ndarray]
+    results: list[HeldOut],
+    measurements: list[np.ndarray],
+    fits: list[str],
+    causes: list[str],
+    ids: pd.Index,
+    outcomes: Outcomes,
 ) -> pd.DataFrame:
-    keys = pd.MultiIndex.from_product([fits, causes, ids], names=["fit", "cause", "id"]).to_frame(index=False)
-    columns = {"risk": risk, "event": outcomes.cause == 1 + np.arange(len(causes))[:, None]} | more
-    table = keys.assign(**{name: np.broadcast_to(values, risk.shape).flatten() for name, values in columns.items()})
-    return table.drop(columns=[] if len(fits) > 1 else "fit")
+    tables = []
+    for fit, result, measured in zip(fits, results, measurements, strict=True):
+        for c, cause in enumerate(causes):
+            keys = {"fit": fit, "cause": cause, "id": ids}
+            scored = {"risk": result.risk[c], "event": outcomes.cause == 1 + c, "weight": outcomes.weights()}
+            method = {"left_out": result.left_out, "refitted": result.refitted, "pareto_k": result.pareto_k}
+            tables.append(pd.DataFrame(keys | scored | {"measurements": measured} | method))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _counts(predictions: pd.DataFrame) -> pd.DataFrame:
+    """What the predictions rest on, by fit and cause. A difference has the larger figure of its two fits."""
+    rows = predictions.assign(pareto_k=predictions["pareto_k"].mask(predictions["refitted"]))
+    totals = {"measurements": "sum", "left_out": "sum", "refitted": "sum", "pareto_k": "max"}
+    counts = rows.groupby(["fit", "cause"]).agg(totals)
+    return pd.concat([counts, pd.concat({"difference": counts.groupby("cause").max()}, names=["fit"])])

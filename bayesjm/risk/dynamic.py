@@ -7,11 +7,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesjm import memory
 from bayesjm.design.cohort import Cohort
+from bayesjm.design.landmark import snap
 from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import CHUNK, Posterior, summarise, tidy
-from bayesjm.prediction.history import history_draws, spaced
+from bayesjm.prediction.history import history_draws, require_draws, thinned
+from bayesjm.prediction.subjects import count_measurements
 from bayesjm.risk.curves import chances, runs
+
+_BYTES_A_ROW = 200  # of a table, while it is put together
+
+
+def require_memory(posterior: Posterior, subjects: int, times: int, draws: int, summary: bool) -> None:
+    """A summary holds one subject's draws at a time, at the least, and a row for every subject."""
+    cells = times * (1 + len(posterior._likelihood.layout.causes))
+    require_draws(posterior, draws, cells * (1 if summary else subjects))
+    what = f"A table of {subjects:,} subjects at {times:,} times"
+    memory.require(_BYTES_A_ROW * subjects * cells, what, "Ask for fewer at once.")
 
 
 def state_draws(
@@ -19,12 +32,13 @@ def state_draws(
 ) -> Iterator[xr.DataArray]:
     """For a few subjects at a time, (chain, draw, id, cause, time). The first "cause" is no event at all."""
     likelihood = posterior._likelihood
-    for part in runs(len(cohort), CHUNK / (len(spaced_thetas(posterior, draws)) * len(likelihood.layout.sd))):
-        # The same seed for every part, or a subject's answer would depend on the part that it fell in.
+    for part in runs(len(cohort), CHUNK / (draws * len(likelihood.layout.sd))):
         subjects = cohort.take(part)
-        thetas, b = history_draws(posterior, subjects, draws, np.random.default_rng(seed))
+        thetas, b = history_draws(posterior, subjects, draws, seed)
+        measurements = count_measurements(subjects)
         for run, values in chances(likelihood, subjects, landmark, times, np.concatenate(thetas), np.concatenate(b)):
-            yield label_states(posterior, values, {"id": subjects.ids[run].to_numpy()}, times)
+            states = label_states(posterior, values, {"id": subjects.ids[run].to_numpy()}, times)
+            yield states.assign_coords(measurements=("id", measurements[run]))
 
 
 def shared_seed(random_seed: Seed) -> int:
@@ -34,8 +48,7 @@ def shared_seed(random_seed: Seed) -> int:
 
 def spaced_thetas(posterior: Posterior, draws: int) -> np.ndarray:
     """(draw, parameter), chain after chain."""
-    theta = posterior._draws.theta
-    return np.concatenate(theta[:, spaced(theta.shape[1], len(theta), draws)])
+    return np.concatenate(thinned(posterior, draws))
 
 
 def label_states(posterior: Posterior, values: np.ndarray, keys: dict[str, Any], times: np.ndarray) -> xr.DataArray:
@@ -47,7 +60,8 @@ def label(posterior: Posterior, values: np.ndarray, keys: dict[str, Any], times:
     """From (draw, *keys, time), chain after chain. Times past the last follow-up are marked."""
     values = values.reshape(len(posterior._draws.theta), -1, *values.shape[1:])
     coords = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1]), **keys, "time": times}
-    extrapolated = ("time", times > posterior._likelihood.hazard.horizon)
+    hazard = posterior._likelihood.hazard
+    extrapolated = ("time", snap(times, hazard.horizon, hazard.event.duration) > hazard.horizon)
     return xr.DataArray(values, coords | {"extrapolated": extrapolated}, tuple(coords))
 
 
@@ -61,7 +75,10 @@ def incidence(states: xr.DataArray) -> xr.DataArray:
 
 def table(draws: xr.DataArray, ci_prob: float) -> pd.DataFrame:
     rows = tidy(draws, ci_prob)
-    return rows.assign(extrapolated=np.resize(draws["extrapolated"].values, len(rows)))
+    rows["extrapolated"] = np.resize(draws["extrapolated"].values, len(rows))
+    if "measurements" in draws.coords:
+        rows["measurements"] = draws["measurements"].values.repeat(len(rows) // draws.sizes["id"])
+    return rows
 
 
 def gather(parts: Iterable[xr.DataArray], summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:

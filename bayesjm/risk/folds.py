@@ -7,9 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from bayesjm.design.cohort import Cohort
+from bayesjm.design.ids import which
 from bayesjm.errors import ConvergenceWarning
 from bayesjm.inference import nuts
 from bayesjm.inference.posterior import Posterior
+
+
+def can_refit(posterior: Posterior) -> bool:
+    """A refit would lose whatever the user added to the PyMC model."""
+    return getattr(posterior, "_added", None) is None
 
 
 def assign_folds(cohort: Cohort, folds: int, rng: np.random.Generator) -> np.ndarray:
@@ -24,7 +30,10 @@ def assign_folds(cohort: Cohort, folds: int, rng: np.random.Generator) -> np.nda
 def refits(
     posterior: Posterior, fold: np.ndarray, wanted: np.ndarray, seed: int, progressbar: bool
 ) -> Iterator[tuple[int, Posterior]]:
-    """For each of the wanted folds, the fit to the others, with the same model, priors and settings."""
+    """For each of the wanted folds, the fit to the others, with the same model, priors and settings.
+
+    A subject whose fold is -1 is in every refit.
+    """
     settings = posterior._draws.settings
     settings = replace(settings, thin_effects=max(settings.draws // 10, 1))
     for k in wanted:
@@ -32,6 +41,7 @@ def refits(
         draws = nuts.sample(problem, settings, np.random.default_rng([seed, k]), progressbar=progressbar)
         refit = Posterior(posterior._likelihood, problem, draws)
         if not refit._diagnosis.usable:
-            message = f"The refit without fold {k + 1} has the fit's own settings. {refit._diagnosis}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            absent = which(posterior._cohort.ids, np.flatnonzero(fold == k))
+            message = f"The refit without {absent} has the fit's own settings. {refit._diagnosis}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=6)
         yield k, refit

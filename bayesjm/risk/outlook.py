@@ -9,8 +9,9 @@ from bayesjm.design.cohort import Cohort
 from bayesjm.errors import DataError
 from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import Posterior, summarise
-from bayesjm.prediction.history import history_draws
+from bayesjm.prediction.history import history_draws, require_draws
 from bayesjm.prediction.predictor import Predictor, Target, choose_markers
+from bayesjm.prediction.subjects import count_measurements
 from bayesjm.risk import dynamic
 from bayesjm.risk.curves import Curves
 from bayesjm.risk.inputs import GRID, read_horizon
@@ -34,12 +35,14 @@ def outlook(
         raise DataError(f"There are {len(cohort):,} subjects. Choose up to {MOST_SUBJECTS} to draw with ids=.")
     end = read_horizon(posterior, likelihood.hazard.horizon if horizon is None else horizon, landmark)
     times, markers = np.linspace(landmark, end, GRID), choose_markers(posterior._spec, marker)
-    thetas, b = history_draws(posterior, cohort, draws, np.random.default_rng(dynamic.shared_seed(random_seed)))
+    require_draws(posterior, draws, len(cohort) * GRID * (3 + len(likelihood.layout.causes)))
+    thetas, b = history_draws(posterior, cohort, draws, dynamic.shared_seed(random_seed))
     b = np.concatenate(b)
     states = Curves(likelihood, cohort, landmark, times)(np.concatenate(thetas), b)
     risks = dynamic.incidence(dynamic.label_states(posterior, states, {"id": cohort.ids.to_numpy()}, times))
+    risks = risks.assign_coords(measurements=("id", count_measurements(cohort)))
 
-    first = np.min(cohort.visits[time].to_numpy(), initial=0)
+    first = np.min(cohort.visits[time].to_numpy(), initial=min(likelihood.hazard.event.origin, landmark))
     grid = _on_grid(cohort, time, np.union1d(np.linspace(first, landmark, GRID), times))
     target, measured, paths = Target("history", thetas, lambda subject: b[:, subject]), [], []
     for k in markers:

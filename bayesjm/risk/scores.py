@@ -1,5 +1,6 @@
 """The AUC, Brier score and calibration of predicted risks, weighted for censoring. Arrays only."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,10 +33,32 @@ class Outcomes:
         return ~self.lost / KaplanMeier(time, self.lost).survival(self.time, just_before=True)
 
 
-def score(risk: np.ndarray, outcomes: Outcomes, replicates: int, rng: np.random.Generator) -> np.ndarray:
+@dataclass(frozen=True)
+class Pairs:
+    """Cases and controls whose order is not that of their single risks, since each pair was left out together."""
+
+    cases: np.ndarray
+    controls: np.ndarray
+    change: np.ndarray  # (case, control): in the pair's concordance, which is 1, 1/2 or 0
+
+    def auc_change(self, weight: np.ndarray) -> float:
+        cases = weight[self.cases]
+        controls = weight[self.controls]
+        total = cases.sum() * controls.sum()
+        return cases @ self.change @ controls / total if total else 0.0
+
+
+def score(
+    risk: np.ndarray,
+    outcomes: Outcomes,
+    replicates: int,
+    rng: np.random.Generator,
+    pairs: Mapping[tuple[int, int], Pairs] | None = None,
+) -> np.ndarray:
     """(1 + replicate, fit, cause, metric), given (fit, cause, subject) risks: the estimate, then its bootstrap.
 
-    Every fit is scored on the same resamples, and each resample has censoring weights of its own.
+    Every fit is scored on the same resamples, and each resample has censoring weights of its own. `pairs` is
+    keyed by fit and cause.
     """
     size, causes = risk.shape[-1], risk.shape[1]
     rank = np.array([[np.unique(own, return_inverse=True)[1] for own in fit] for fit in risk])
@@ -45,6 +68,8 @@ def score(risk: np.ndarray, outcomes: Outcomes, replicates: int, rng: np.random.
         weight = np.bincount(sample, outcomes.take(sample).weights(), size)
         for fit, cause in np.ndindex(len(risk), causes):
             out[r, fit, cause] = _metrics(risk[fit, cause], rank[fit, cause], outcomes.cause == 1 + cause, weight)
+        for (fit, cause), own in (pairs or {}).items():
+            out[r, fit, cause, METRICS.index("auc")] += own.auc_change(weight)
     return out
 
 
@@ -58,10 +83,17 @@ def _metrics(risk: np.ndarray, rank: np.ndarray, case: np.ndarray, weight: np.nd
     return cases @ (np.cumsum(controls) - controls / 2) / pairs, brier, 1 - brier * total**2 / pairs
 
 
-def calibrate(risk: np.ndarray, outcomes: Outcomes, cause: int, groups: int, ci_prob: float) -> pd.DataFrame:
-    """Mean predicted risk and the Aalen-Johansen estimate, in groups by risk that keep ties together."""
-    edges = np.quantile(risk, np.arange(1, groups) / groups)
-    member = np.unique(np.searchsorted(edges, risk), return_inverse=True)[1]
+def calibrate(
+    risk: np.ndarray, outcomes: Outcomes, cause: int, groups: int, ci_prob: float, alike: np.ndarray | None = None
+) -> pd.DataFrame:
+    """Mean predicted risk and the Aalen-Johansen estimate, in groups by risk that keep ties together.
+
+    Subjects with the same value of `alike` count as tied.
+    """
+    order = risk if alike is None else pd.Series(risk).groupby(alike).transform("mean").to_numpy()
+    groups = min(groups, len(risk))
+    edges = np.quantile(order, np.arange(1, groups) / groups)
+    member = np.unique(np.searchsorted(edges, order), return_inverse=True)[1]
     rows = []
     for group in range(member.max() + 1):
         subject = np.flatnonzero(member == group)

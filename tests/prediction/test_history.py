@@ -125,3 +125,30 @@ def test_a_fitted_subjects_own_history_gives_its_posterior(epilepsy_fit):
     # Both are Monte Carlo estimates, and NUTS gives an effective sample of at least 1,000.
     np.testing.assert_array_less(np.abs(again["mean"] - fitted["mean"]), 4 * fitted["sd"] * np.sqrt(2 / 1000))
     np.testing.assert_allclose(again["sd"], fitted["sd"], rtol=4 / np.sqrt(1000))
+
+
+@pytest.mark.parametrize("time", ["t", None])
+@pytest.mark.parametrize("terms", ["t + (1 | id)", "t + weeks + (1 + t | id)"])
+def test_a_glmm_refuses_a_history_with_no_marker_or_in_another_unit(terms, time):
+    fit = frozen(bj.glmm(f"y ~ {terms}", visits().eval("t = 30 * t"), time=time), {})
+    history = pd.DataFrame({"id": "new", "t": [0, 30, 60], "weeks": [1, 1, 40], "y": 1.0})
+    assert fit.predict(history, history=history, draws=2)["measurements"].tolist() == [3] * 3
+    with pytest.raises(bj.DataError, match="none of the model's markers"):
+        fit.predict(history, history=history.rename(columns={"y": "value"}))
+    for factor in (24, 1 / 365):
+        with pytest.raises(bj.DataError, match="'t' in history seems to have another unit"):
+            fit.predict(history, history=history.assign(t=history["t"] * factor))
+
+
+def test_a_glmm_without_its_subjects_knows_its_time_by_its_knots():
+    fit = frozen(bj.glmm("y ~ ns(t, 2) + (1 | id)", visits(), time="t"), {}, subjects=False)
+    history = pd.DataFrame({"id": "new", "t": [0, 365, 730], "y": 1.0})
+    with pytest.raises(bj.DataError, match="another unit"):
+        fit.predict(history.assign(t=3), history=history, landmark=2)
+
+
+def test_with_calendar_years_rounding_is_forgiven_and_a_day_is_not():
+    fit = frozen(bj.glmm("y ~ t + (1 | id)", visits().eval("t = t + 2020"), time="t"), {})
+    history = pd.DataFrame({"id": "new", "t": np.float32([2020.3, 2021.3, 2021.3 + 1 / 365]), "y": 1.0})
+    assert history["t"].astype(float)[1] > 2021.3
+    assert fit.predict(history[:1], history=history, landmark=2021.3, draws=2)["measurements"].item() == 2

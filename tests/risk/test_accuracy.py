@@ -23,7 +23,9 @@ def test_scores_are_scikit_survivals_for_the_predictions_of_those_at_risk(plain)
     outcome = Surv.from_arrays(at_risk["status"] > 0, at_risk["stop"])
     auc = metrics.cumulative_dynamic_auc(outcome, outcome, 1 - survival, 4)[0][0]
     np.testing.assert_allclose(result["mean"][:2], [auc, metrics.brier_score(outcome, outcome, survival, 4)[1][0]])
-    assert list(result) == ["cause", "metric", "mean", "sd", "lower", "upper", "at_risk", "events"]
+    counts = ["at_risk", "events", "measurements", "left_out", "refitted", "pareto_k"]
+    assert list(result) == ["cause", "metric", "mean", "sd", "lower", "upper", *counts]
+    assert result["measurements"][0] == (visits["id"].isin(at_risk["id"]) & (visits["t"] <= 1)).sum()
     assert result["at_risk"][0] == len(at_risk) and result["events"][0] == at_risk.eval("status * (stop <= 4)").sum()
     assert (result["lower"] < result["mean"]).all() and (result["mean"] < result["upper"]).all()
     pd.testing.assert_frame_equal(fit.accuracy(**QUICK), result)
@@ -73,7 +75,7 @@ def test_folds_remove_the_flattery_of_a_model_of_noise(monkeypatch):
         return sample(problem, *args, **kwargs)
 
     monkeypatch.setattr(folds.nuts, "sample", recorded)
-    honest, apparent = fit.accuracy(**QUICK, folds=3, progressbar=False), fit.accuracy(**QUICK)
+    honest, apparent = fit.accuracy(**QUICK, folds=3, progressbar=False), fit.accuracy(**QUICK, leave_out=False)
     assert abs(honest["mean"][0] - 0.5) < 3 * honest["sd"][0] and honest["mean"][1] > apparent["mean"][1]
     assert [len(ids) for ids in trained] == [80] * 3 and not set.intersection(*trained)
     for fold, rows in honest.predictions.groupby("fold"):
@@ -92,7 +94,9 @@ def test_few_events_are_warned_of(plain):
         ({"horizon": 0.5}, "before the landmark"),
         ({"horizon": [3, 4]}, "one time"),
         ({"horizon": 7}, "earlier horizon"),
-        ({"horizon": 1 + 1e-9}, "no event"),
+        ({"horizon": 1 + 1e-9}, "after the landmark"),
+        ({"horizon": 1 + 1e-4}, "no event"),
+        ({"folds": 2, "leave_out": False}, "leave_out"),
         ({"landmark": 7, "horizon": 8}, "Nobody is at risk"),
         ({"folds": 1}, "folds"),
         ({"folds": 1000}, "folds"),

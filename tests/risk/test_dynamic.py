@@ -29,7 +29,8 @@ def test_six_pbc_patients_agree_with_jm():
     fit = model.fit(chains=2, random_seed=1, progressbar=False)
     question = {"ids": list(JM_SURVIVAL), "landmark": 5, "times": [6, 8, 10], "draws": 2000, "random_seed": 1}
     table = fit.predict_survival(visits, event_data=subjects, **question)
-    assert list(table) == ["id", "time", "mean", "sd", "lower", "upper", "extrapolated"]
+    assert list(table) == ["id", "time", "mean", "sd", "lower", "upper", "extrapolated", "measurements"]
+    assert table["measurements"][0] == len(visits.query("id == 2 and year <= 5"))
     np.testing.assert_allclose(table["mean"], np.ravel(list(JM_SURVIVAL.values())), atol=0.03)
     np.testing.assert_allclose(table.loc[1, ["lower", "upper"]].astype(float), [0.3997, 0.9164], atol=0.07)
 
@@ -79,7 +80,7 @@ def test_a_new_centre_is_integrated_over(centres):
     assert_agrees(centres.predict_survival(history, landmark=1, times=4, random_seed=1), exact[0], DRAWS)
 
 
-def test_late_entry_still_counts_survival_from_time_zero():
+def test_late_entry_still_counts_survival_from_the_earliest_entry():
     (b,), fit = normal_sample([[1]]), fit_at(*options.late_entry(50, seed=0))
     exact = exact_chances([lambda t: -1.2 + 1.2 * b + 0 * t], stats.norm.logpdf(2, 1.5 + b[:, 0], 0.5), 3, [5])
     history = pd.DataFrame({"id": [1], "entry": 2.5, "t": 2.5, "y": 2.0})
@@ -87,7 +88,7 @@ def test_late_entry_still_counts_survival_from_time_zero():
 
 
 def test_with_one_seed_each_draw_of_survival_and_incidence_adds_up(competing):
-    question = QUICK | {"ids": [3, 4], "summary": False}
+    question = QUICK | {"summary": False}
     survival, incidence = competing.predict_survival(**question), competing.predict_incidence(**question)
     assert incidence.dims == ("chain", "draw", "id", "cause", "time")
     np.testing.assert_allclose(survival + incidence.sum("cause"), 1, rtol=0, atol=1e-14)
@@ -97,10 +98,11 @@ def test_with_one_seed_each_draw_of_survival_and_incidence_adds_up(competing):
 def test_a_subject_is_the_same_alone_in_a_batch_and_in_chunks(name, request, monkeypatch):
     fit = request.getfixturevalue(name)
     everyone = fit.predict_incidence(**QUICK, summary=False)
-    alone = fit.predict_incidence(**QUICK, ids=7, summary=False)
-    np.testing.assert_allclose(alone, everyone.sel(id=[7]), rtol=1e-9)
+    alone = fit.predict_incidence(**QUICK, ids=everyone["id"].item(7), summary=False)
+    np.testing.assert_allclose(alone, everyone.isel(id=[7]), rtol=1e-9)
     monkeypatch.setattr(dynamic, "CHUNK", 2000)
     monkeypatch.setattr(curves, "CHUNK", 2000)
+    monkeypatch.setattr("bayesjm.prediction.history._TOGETHER", 10)
     np.testing.assert_allclose(fit.predict_incidence(**QUICK, summary=False), everyone, rtol=1e-9)
 
 
@@ -110,7 +112,8 @@ def test_order_later_visits_and_outcomes_change_nothing(plain):
     altered = visits.assign(y=visits["y"].where(visits["t"] <= 2, 1e6)).sample(frac=1, random_state=0)
     bare = fit_at(plain_model(visits, subjects), PLAIN, subjects=False)
     for table in (subjects[["id", "x"]][::-1], subjects.assign(stop=-1, status="unknown")):
-        pd.testing.assert_frame_equal(bare.predict_survival(altered, event_data=table, **QUICK), expected)
+        result = bare.predict_survival(altered, event_data=table, ids=expected["id"], **QUICK)
+        pd.testing.assert_frame_equal(result, expected)
     with pytest.raises(ValueError, match="saved for prediction alone"):
         bare.predict_survival(**QUICK)
 
@@ -139,13 +142,13 @@ def test_every_time_comes_back_in_its_order(plain):
     ("change", "message"),
     [
         ({"times": [3, 1]}, "before the landmark"),
-        ({"times": [1e9]}, "100 times the last follow-up"),
-        ({"landmark": 1e9, "times": None}, "100 times the last follow-up"),
+        ({"times": [1e9]}, "100 times the length of follow-up"),
+        ({"landmark": 1e9, "times": None}, "100 times the length of follow-up"),
         ({"times": [np.inf]}, "finite"),
         ({"times": []}, "finite"),
         ({"times": ["3"]}, "numeric"),
         ({"landmark": None}, "numeric"),
-        ({"landmark": -1}, "one time"),
+        ({"landmark": -1}, "earliest entry, 0"),
         ({"landmark": [1, 2]}, "one time"),
         ({"landmark": 10, "times": None}, "Give times="),
         ({"ids": [1, 9999]}, "not found"),

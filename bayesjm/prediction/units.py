@@ -1,0 +1,157 @@
+"""Whether a history's times are in the unit, and have the origin, of the fit's.
+
+The evidence is how far the times reach, how far apart the visits are, and how long before the landmark they end. A
+fit that was saved without its subjects knows only when follow-up began and ended, and so can tell less.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.design import time_axis
+from bayesjm.design.cohort import Cohort
+from bayesjm.design.columns import Table
+from bayesjm.design.formula import parse_event
+from bayesjm.design.spec import Spec
+from bayesjm.errors import DataError
+
+_FAR = 5  # lengths of the fit's follow-up; days in place of weeks give 7
+_OTHER_PACE = 4  # a ratio of gaps between visits that suggests a slip, if something else does too
+_ABSURD_PACE = 50  # and one that does so alone
+_MANY = 10  # subjects, from which a history shows its study's schedule and not one subject's chance
+
+
+@dataclass(frozen=True)
+class _Visits:
+    """The distinct times of each subject."""
+
+    times: np.ndarray
+    gaps: np.ndarray  # between a subject's successive times
+    gap_number: np.ndarray  # 1 for a subject's first gap
+
+    @classmethod
+    def of(cls, subject: np.ndarray, time: np.ndarray) -> "_Visits":
+        rows = pd.DataFrame({"subject": subject, "time": time}).dropna().drop_duplicates().sort_values("time")
+        by_subject = rows[rows["subject"] >= 0].groupby("subject")["time"]
+        number = by_subject.cumcount().to_numpy()
+        return cls(rows["time"].to_numpy(), by_subject.diff().to_numpy()[number > 0], number[number > 0])
+
+    @property
+    def many(self) -> bool:
+        return bool(np.sum(self.gap_number == 1) >= _MANY)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """What the fit knows of a column of times."""
+
+    start: float
+    end: float
+    visits: _Visits | None
+
+    @property
+    def length(self) -> float:
+        return self.end - self.start
+
+    def usual_gaps(self, history: _Visits) -> tuple[float, float] | None:
+        """The shortest and the longest median gap to expect. Early visits are often closer, so like meets like."""
+        if self.visits is None or not self.visits.gaps.size:
+            return None
+        gaps = self.visits.gaps[self.visits.gap_number <= history.gap_number.max()]
+        shortest, longest = np.quantile(gaps, [0.5, 0.5] if history.many else [0.05, 0.95])
+        return shortest, longest
+
+
+def check_history(spec: Spec, fitted: Cohort | None, history: Table, landmark: float | None) -> None:
+    """Refuse visits that seem to be on another axis. Those after the landmark count: a slip may have put them there."""
+    for name in _time_columns(spec):
+        axis = _axis(spec, fitted, name)
+        if axis is None or name not in history or spec.group not in history:
+            continue
+        visits = _Visits.of(pd.factorize(history.raw(spec.group))[0], history.numbers(name))
+        if not visits.times.size or (axis.visits is not None and np.isin(visits.times, axis.visits.times).all()):
+            continue
+        sign = _out_of_range(axis, visits.times) or _too_sparse(axis, visits, landmark)
+        if sign := sign or _too_dense(axis, visits, landmark):
+            raise _slip(f"{name!r} in history", axis, visits.times, sign)
+
+
+def check_event_times(spec: Spec, fitted: Cohort | None, cohort: Cohort) -> None:
+    """Refuse times of events and censoring that seem to be on another axis than the fit's, or than the visits'."""
+    if spec.event is None or spec.time is None or not len(cohort):
+        return
+    axis = _Axis(spec.event.origin, spec.event.knots[-1], None)
+    name = parse_event(spec.event.formula).stop.label
+    if sign := _out_of_range(axis, cohort.stop):
+        raise _slip(repr(name), axis, cohort.stop, sign)
+    own_visits = fitted is not None and cohort.visits[spec.time].isin(fitted.visits[spec.time]).all()
+    if fitted is None or not (own_visits and np.isin(cohort.stop, fitted.stop).all()):
+        time_axis.check_units(cohort, spec.time, name)
+
+
+def _time_columns(spec: Spec) -> list[str]:
+    """The declared time. Without one, the numbers that have a random slope, or else the only one that changes."""
+    if spec.time is not None:
+        return [spec.time]
+    changing = [name for name in spec.varying if name not in dict(spec.levels)]
+    sloped = {name for marker in spec.markers for design in marker.random for name in design.variables}
+    fixed = [name for name in changing if any(name in marker.fixed.variables for marker in spec.markers)]
+    return [name for name in changing if name in sloped] or (fixed if len(fixed) == 1 else [])
+
+
+def _axis(spec: Spec, fitted: Cohort | None, name: str) -> _Axis | None:
+    visits = None if fitted is None else _Visits.of(fitted.subject, fitted.visits[name].to_numpy())
+    if spec.event is not None:
+        return _Axis(spec.event.origin, spec.event.knots[-1], visits)
+    knots = [knot for marker in spec.markers for design in marker.designs for knot in design.knots(name)]
+    known = np.unique(knots if visits is None else visits.times)
+    return _Axis(known[0], known[-1], visits) if len(known) > 1 else None
+
+
+def _out_of_range(axis: _Axis, times: np.ndarray) -> str | None:
+    earliest = axis.start if axis.visits is None else np.min(axis.visits.times, initial=axis.start)
+    if times.max() > axis.start + _FAR * axis.length:
+        return f"it reaches over {_FAR} times as far"
+    if times.max() < earliest - axis.length / 2:
+        return "it ends long before the fit's begins"
+    return None
+
+
+def _too_sparse(axis: _Axis, visits: _Visits, landmark: float | None) -> str | None:
+    """As with months for years."""
+    if not visits.gaps.size:
+        return None
+    gap = np.median(visits.gaps)
+    if (usual := axis.usual_gaps(visits)) is None:
+        suspect = gap > axis.length / 2 and visits.times.max() > axis.end + axis.length
+    else:
+        hidden = landmark is not None and 0 < landmark - visits.times.min() < gap and len(visits.gaps) > 1
+        suspect = gap > _OTHER_PACE * usual[1] and (visits.times.max() > axis.end or hidden)
+    return f"its visits are about {gap:.3g} apart" if suspect else None
+
+
+def _too_dense(axis: _Axis, visits: _Visits, landmark: float | None) -> str | None:
+    """As with years for days. Close visits alone prove little, unless they also end long before the landmark."""
+    if not visits.gaps.size:
+        return None
+    gap = np.median(visits.gaps)
+    if (usual := axis.usual_gaps(visits)) is None:
+        least_share = 1 / 10 if visits.many else 1 / 100
+    elif gap < usual[0] / _ABSURD_PACE and len(visits.gaps) > 1:
+        return f"its visits are about {gap:.3g} apart, where few of the fit's are closer than {usual[0]:.3g}"
+    elif gap < usual[0] / _OTHER_PACE:
+        least_share = 1 / 2 if visits.many else 1 / 5
+    else:
+        return None
+    if landmark is not None and 0 < visits.times.max() - axis.start < least_share * (landmark - axis.start):
+        return f"its visits are about {gap:.3g} apart and end long before the landmark, {landmark:g}"
+    return None
+
+
+def _slip(what: str, axis: _Axis, times: np.ndarray, sign: str) -> DataError:
+    return DataError(
+        f"{what} seems to have another unit or origin than the fit's time, which ran from {axis.start:g} to "
+        f"{axis.end:g}: it runs from {times.min():g} to {times.max():g}, and {sign}. Convert it, or pass "
+        "check_units=False if these times are right."
+    )
