@@ -74,6 +74,11 @@ def test_absurd_sizes_are_refused(request_, epilepsy_model, epilepsy_fit):
         ABSURD[request_](epilepsy_model, epilepsy_fit)
 
 
+def test_residuals_that_would_fit_in_memory_and_never_end_are_refused(epilepsy_fit):
+    with pytest.raises(ValueError, match="only repeat the 4,000"):
+        epilepsy_fit.residuals(draws=10**6)
+
+
 def test_an_absurd_bootstrap_is_refused(sleep_model):
     small = bj.glmm("reaction ~ days + (1 | id)", bj.datasets.sleepstudy()).fit_ml()
     for replicates, refusal in [(10**12, MemoryError), (10**6, ValueError)]:

@@ -20,7 +20,7 @@ from bayesjm.summaries.contrasts import contrasts
 from bayesjm.summaries.residuals import (
     EVENT_KINDS,
     MARKER_KINDS,
-    check_residual_memory,
+    check_residual_draws,
     collect,
     event_residuals,
     marker_residuals,
@@ -215,7 +215,7 @@ class Summaries(Predictions):
         require_choice("kind", kind, MARKER_KINDS + EVENT_KINDS)
         targets = ("subject", "zero", "marginal") if kind == "response" else ("subject",)
         require_choice(f"For {kind} residuals, random_effects", random_effects, targets)
-        check_residual_memory(self, kind, draws, summary)
+        check_residual_draws(self, kind, draws, summary)
         own = random_effects == "subject"
         target = subject_target(self, None, draws) if own else population_target(self, random_effects, draws)
         if kind in EVENT_KINDS:

@@ -17,6 +17,7 @@ from bayesjm.summaries.effects import result
 from bayesjm.summaries.shrinkage import modes
 
 MARKER_KINDS, EVENT_KINDS = ("response", "pearson", "quantile"), ("martingale", "cox_snell")
+MAX_DRAWS = 100_000  # unless the fit has more
 _EDGE = 2.0**-53  # a probability nearer to 1 than this is 1
 
 
@@ -29,14 +30,16 @@ class Piece:
     order: np.ndarray
 
 
-def check_residual_memory(posterior: Posterior, kind: str, draws: int, summary: bool) -> None:
-    """A summary is made piece by piece. The draws themselves are held three times, to be joined and put in order."""
+def check_residual_draws(posterior: Posterior, kind: str, draws: int, summary: bool) -> None:
+    """Refuse too many. A summary is made piece by piece, but the draws are held three times, to be put in order."""
     if not isinstance(draws, int | np.integer):
         return  # it gets its own error
     cohort, layout = posterior._cohort, posterior._likelihood.layout
     rows = len(cohort) * len(layout.causes) if kind in EVENT_KINDS else np.count_nonzero(~np.isnan(cohort.y))
     numbers = 4 * len(layout) + (0 if summary else 3 * rows)
     memory.require(8.0 * draws * numbers, f"residuals(draws={draws:,})", "Use fewer draws.")
+    if draws > max(len(posterior._thetas), MAX_DRAWS):
+        raise ValueError(f"draws={draws:,} would only repeat the {len(posterior._thetas):,} draws of the fit.")
 
 
 def collect(pieces: Iterable[Piece], chains: int, summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:
