@@ -1,5 +1,7 @@
 """A specification's likelihood: it turns any cohort into rows, and rows into linear predictors."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesjm.design.cohort import Cohort
@@ -74,6 +76,15 @@ class Likelihood:
         family, y, n = FAMILIES[marker.family], cohort.y[visit, k], cohort.trials[visit, k]
         base, code = marker.offset.matrix(frame).sum(axis=1), family.codes[marker.link]
         return Block(code, places.auxiliary, cohort.subject[visit], y, n, base, terms, family.constant(y, n))
+
+
+def hazard_error(likelihood: Likelihood, cohort: Cohort, theta: np.ndarray, b: np.ndarray) -> float:
+    """The largest relative change in a subject's cumulative hazard when the nodes of its integral are doubled."""
+    event = likelihood.hazard.event
+    finer = Likelihood(replace(likelihood.spec, event=replace(event, nodes=2 * event.nodes)))
+    survival = replace(cohort, y=cohort.y * np.nan, cause=0 * cohort.cause)
+    used, better = (-log_likelihood(each.rows(survival), theta, b[:, None]) for each in (likelihood, finer))
+    return float(np.max(np.abs(used - better) / np.maximum(better, 1e-3)))
 
 
 def linear_predictor(rows: Rows, theta: np.ndarray, b: np.ndarray) -> np.ndarray:

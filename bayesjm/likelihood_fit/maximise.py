@@ -8,6 +8,7 @@ import numpy as np
 from bayesjm.inference.conditional import rule_for
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
+from bayesjm.likelihood.likelihood import hazard_error
 from bayesjm.likelihood_fit.climb import climb
 from bayesjm.likelihood_fit.space import Space
 from bayesjm.likelihood_fit.surface import Surface
@@ -15,6 +16,7 @@ from bayesjm.likelihood_fit.surface import Surface
 # Distances from the maximum, in standard errors: where a search stops, and what counts as having got there.
 _QUICK, _EXACT, _CONVERGED = 2e-3, 2e-5, 0.02
 _ROUNDS, _STEPS = 10, 40
+_SPIKED = 0.5  # the relative error of a cumulative hazard
 _DEAR = 1e9  # rows × points × parameters: a Hessian of about ten seconds
 _FLATTEST = 0.02  # the least curvature allowed in `draws`, in a basis whose steps are at most of a typical size
 
@@ -26,6 +28,21 @@ class Maximum:
     log_likelihood: float
     converged: bool
     inherited: tuple[np.ndarray, np.ndarray] | None = None  # `principal` under a cheaper rule, to stand for this one's
+
+    @cached_property
+    def unbounded(self) -> bool:
+        """Whether the search is chasing a likelihood that has no maximum."""
+        return bool(self.surface.space.escaped(self.theta)) or self.spiked
+
+    @cached_property
+    def spiked(self) -> bool:
+        """Whether the hazard has become spikes at the event times, which grow without end and defeat its integral."""
+        problem = self.surface.problem
+        if problem.likelihood.spec.event is None or not np.isfinite(self.log_likelihood):
+            return False
+        with np.errstate(all="ignore"):
+            b = problem.marginal(self.theta, rule_for(problem.likelihood, "rough")).mean
+            return not hazard_error(problem.likelihood, problem.cohort, self.theta, b) < _SPIKED
 
     @cached_property
     def theta(self) -> np.ndarray:
@@ -76,10 +93,12 @@ def maximise(
         first = replace(surface, rule=rough) if coarse or start is None else surface
         starts = _starts(problem, space) if start is None else [space.coordinates(start)]
         best = max((_ascend(first, u, _QUICK) for u in starts), key=lambda found: found.log_likelihood)
+        if not best.converged and best.unbounded:
+            return best
         if not coarse and (exact or first.rule is not surface.rule):
             best = _ascend(surface, best.u, tolerance)
         if (coarse or (exact and not best.converged)) and np.isfinite(best.log_likelihood):
-            best = _polish(replace(surface, numerical=True), best, tolerance)
+            best = _polish(replace(surface, numerical=True), best, tolerance, _ROUNDS if coarse else 1)
     if start is not None and not best.converged:
         fresh = maximise(problem, rule, space=space, exact=exact)
         return fresh if fresh.converged or fresh.log_likelihood > best.log_likelihood else best
@@ -107,25 +126,28 @@ def _starts(problem: Problem, space: Space) -> list[np.ndarray]:
 
 def _ascend(surface: Surface, u: np.ndarray, tolerance: float) -> Maximum:
     """Climb by the score. Standard errors judged far from the top are poor, so a long climb is repeated."""
-    for _ in range(_ROUNDS):
+    for turn in range(_ROUNDS):
         basis, before, gradient = surface.rough_basis(u)
         if not np.isfinite(before):
             return Maximum(surface, u, -np.inf, False)
         x, value, distance = climb(surface.along(u, basis), (before, gradient), tolerance, _STEPS)
         u, gain = u + basis @ x, value - before
         if gain < 5 + len(u) and (distance < tolerance or gain < tolerance**2):
-            return Maximum(surface, u, value, distance < _CONVERGED)
+            break
+        runaway = Maximum(surface, u, value, False)
+        if surface.space.escaped(runaway.theta) or (turn and runaway.spiked):  # most searches take two rounds
+            return runaway
     return Maximum(surface, u, value, distance < _CONVERGED)
 
 
-def _polish(numerical: Surface, near: Maximum, tolerance: float) -> Maximum:
+def _polish(numerical: Surface, near: Maximum, tolerance: float, rounds: int) -> Maximum:
     """Climb by differences of the objective."""
     u, basis = near.u, near.root
     first = numerical.along(u, basis)(0 * u)
-    for _ in range(_ROUNDS):
+    for turn in range(1, rounds + 1):
         x, value, distance = climb(numerical.along(u, basis), first, 5 * tolerance, _STEPS)
         u = u + basis @ x
-        if distance < _CONVERGED or not value > first[0] + tolerance:
+        if distance < _CONVERGED or turn == rounds or not value > first[0] + tolerance:
             break
         basis = Maximum(numerical, u, value, False).root
         first = numerical.along(u, basis)(0 * u)

@@ -74,11 +74,13 @@ def measure(found: Maximum) -> Error:
 def maximise_accurately(problem: Problem) -> Maximum:
     """Add points until more would not matter, or would cost too much."""
     found = maximise(problem, exact=True)
-    for _ in range(_REFINEMENTS if np.isfinite(found.log_likelihood) else 0):
+    for _ in range(_REFINEMENTS if np.isfinite(found.log_likelihood) and not found.unbounded else 0):
         rule = finer(problem, found.surface.rule)
         if len(rule.log_weight) > _AFFORDABLE or (found.converged and measure(found).small):
             break
-        found = refine(found, rule)
+        lost, found = not found.converged, refine(found, rule)
+        if lost and not found.converged:  # the rule is not what is wrong
+            break
     return found
 
 

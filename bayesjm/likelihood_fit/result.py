@@ -10,7 +10,8 @@ import pandas as pd
 from scipy import special
 
 from bayesjm.describe import Description
-from bayesjm.errors import ConvergenceError, ConvergenceWarning
+from bayesjm.errors import ConvergenceError, ConvergenceWarning, DataError
+from bayesjm.inference.absorption import distorted_associations
 from bayesjm.inference.parallel import run
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.reported import Key, report, summary_index
@@ -19,6 +20,7 @@ from bayesjm.likelihood_fit.estimates import Estimates, critical_value
 from bayesjm.likelihood_fit.maximise import maximise
 from bayesjm.likelihood_fit.plug_in import PlugIn
 from bayesjm.likelihood_fit.profile import Profile
+from bayesjm.likelihood_fit.unbounded import why_unbounded
 
 
 class MLFit(PlugIn):
@@ -184,13 +186,15 @@ class MLFit(PlugIn):
             f"standard errors.{'' if error.small else ' See check_quadrature().'}"
         )
 
-    @property
+    @cached_property
     def _failures(self) -> list[str]:
         stopped = (
             "The search did not reach a maximum, so do not use these numbers. Try more quadrature_points or a simpler "
             "model, or use fit()."
         )
-        return [stopped] * (not self.converged) + self._estimates.flat_messages()
+        if not self.converged:
+            return [stopped, *self._estimates.flat_messages()]
+        return self._estimates.flat_messages() + distorted_associations(self._problem, self._maximum.theta)
 
     def _places(self, full: bool = False) -> list[int]:
         quantities = self._estimates.quantities
@@ -216,6 +220,8 @@ def fit_ml(problem: Problem, description: Description, points: int | None) -> ML
         found = maximise(problem, rule, exact=True)
     if not np.isfinite(found.log_likelihood):
         raise ConvergenceError("The likelihood is not finite at the starting values. Look for extreme data.")
+    if found.unbounded:
+        raise DataError(why_unbounded(found))
     fit = MLFit(Estimates(found), description, points)
     inaccurate = points is None and fit._error.shift > 2 * quadrature.MAX_SHIFT
     for message in fit._failures + [fit._accuracy] * inaccurate:

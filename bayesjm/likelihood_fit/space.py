@@ -16,6 +16,8 @@ from bayesjm.inference.problem import Problem
 _THINNEST = 1e-6  # the least diagonal entry of L, relative to its row or to its typical size
 _NEAREST = 1e-7  # the least value of a squared coordinate
 _OFF_EDGE = 0.02  # in typical sizes: the gradient vanishes on a boundary, so no search starts nearer than this
+# No estimate lies further from its start: a coefficient in typical sizes, a scale in logs, a wiggle in log hazard.
+_FARTHEST_COEFFICIENT, _FARTHEST_SCALE, _FARTHEST_WIGGLE = 1e4, 16.0, 100.0
 
 
 class Space:
@@ -51,8 +53,14 @@ class Space:
         self._size = np.array([1.0 if np.isfinite(p.bounds[0]) else p.arguments[1] for p in priors])
         self._size[self._sd] = self.start[self._sd]
         self._size[self._partial] = self._size[self._sd][self._pairs[0]]
-        basis = prior_table(layout, priors).from_centred
-        self.basis = (basis * self._size)[np.ix_(self.free, self.free)]  # columns: steps of a typical size
+        table = prior_table(layout, priors)
+        self.basis = (table.from_centred * self._size)[np.ix_(self.free, self.free)]  # columns: steps of a typical size
+
+        self._to_centred = table.to_centred
+        self._farthest = np.where(np.isfinite(self._lower), np.inf, _FARTHEST_COEFFICIENT * self._size)
+        self._farthest[self._log] = _FARTHEST_SCALE
+        self._farthest[table.parent >= 0] = _FARTHEST_WIGGLE
+        self._farthest[layout.shape] = np.inf  # the limit of a slant or a gap is still a distribution
 
     def theta(self, u: np.ndarray) -> np.ndarray:
         """The coordinates run along the last axis."""
@@ -91,6 +99,12 @@ class Space:
         values[self._partial] *= lengths[i, j]
         values[self._sd] = lengths[:, -1]
         return self.off_edge(values[self.free])
+
+    def escaped(self, theta: np.ndarray) -> list[int]:
+        """The places of the parameters that have run off towards 0 or infinity."""
+        moved = np.abs(self._to_centred @ (theta - self.start))
+        moved[self._log] = np.abs(np.log(theta[self._log] / self.start[self._log]))
+        return np.flatnonzero(moved > self._farthest).tolist()
 
     def off_edge(self, u: np.ndarray) -> np.ndarray:
         moved, edges = u.copy(), self.position(self._edges)

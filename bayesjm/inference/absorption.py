@@ -1,0 +1,130 @@
+"""Whether an association has been bent to make up for a hazard that cannot absorb the marker's mean curve.
+
+α multiplies the curve that all subjects share as well as their differences. If the baseline and the covariates cannot
+cancel that curve, α is partly estimated from the trend of the hazard in time, which says nothing about the marker. To
+find out, the hazard is fitted again with the markers held at their estimates: once as it is, and once with the shared
+curves as further covariates. Each fit is a Poisson regression on the nodes of the hazard's integral.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, stats
+from scipy.interpolate import CubicSpline
+
+from bayesjm.design.cohort import Cohort
+from bayesjm.design.spec import HazardLink
+from bayesjm.inference.conditional import conditional, rule_for
+from bayesjm.inference.problem import Problem
+from bayesjm.likelihood.hazard_design import Grid, HazardDesign
+from bayesjm.likelihood.likelihood import Likelihood
+
+_MOST_SUBJECTS, _MOST_CELLS = 3000, 5e6  # that are examined, and of the regression's matrix
+_LEVEL, _SHIFT = 0.005, 1.0  # the test of the shared curves, and the least change of α that matters, in its SEs
+_PINNED = 2.0  # how many times too precise an interaction may be for want of its margin
+_RIDGE_SD = 5.0  # of a column with a root mean square of 1: it only keeps a rare cause's estimates finite
+
+
+@dataclass(frozen=True)
+class _Regression:
+    log_likelihood: float
+    rank: int
+    coefficients: np.ndarray
+    se: np.ndarray
+
+
+def distorted_associations(problem: Problem, theta: np.ndarray) -> list[str]:
+    """A message for each cause in which that has happened."""
+    likelihood, layout = problem.likelihood, problem.likelihood.layout
+    event = likelihood.spec.event
+    if event is None or all(link.association.kind == "shared" for link in event.links):
+        return []
+    cohort = _sample(likelihood, problem.cohort)
+    b = conditional(likelihood, likelihood.rows(cohort), theta, rule_for(likelihood, "rough")).mean
+    subject, time, weight, outcome = likelihood.hazard.record_points(cohort, cohort.entry, cohort.stop, cohort.cause)
+    design = HazardDesign.at(likelihood, cohort, subject, time, theta, b)
+    own = np.hstack([design.associations, design.covariates, design.baseline])
+    extended = np.hstack([own, _shared_curves(likelihood, cohort, subject, time, theta)])
+    blocks = layout.causes[0].alpha
+    links = [link for link, block in zip(event.links, blocks, strict=True) for _ in block.flat]
+    interaction = np.concatenate([np.arange(block.size) >= block.shape[1] for block in blocks])
+    alpha = slice(len(links))  # the associations' columns
+
+    messages = []
+    for cause, places in enumerate(layout.causes, start=1):
+        plain, freed = (_poisson(matrix, outcome == cause, weight) for matrix in (own, extended))
+        deviance = 2 * (freed.log_likelihood - plain.log_likelihood)
+        rejected = stats.chi2.sf(deviance, max(freed.rank - plain.rank, 1)) < _LEVEL
+        shifts = np.abs(freed.coefficients[alpha] - plain.coefficients[alpha]) / freed.se[alpha]
+        # An interaction that stands in for a missing term of `by` depends on the marker's zero, however well it fits.
+        pinned = interaction & (freed.se[alpha] > _PINNED * plain.se[alpha])
+        if (distorted := pinned | (rejected & (shifts > _SHIFT))).any():
+            worst = int(np.argmax(np.where(distorted, shifts, -1)))
+            key = layout.parameters[places.associations[worst]].key
+            messages.append(_message(likelihood, key, links[worst], freed.coefficients[worst]))
+    return messages
+
+
+def _sample(likelihood: Likelihood, cohort: Cohort) -> Cohort:
+    event, places = likelihood.hazard.event, likelihood.layout.causes[0].places
+    cells_each = event.nodes * len(event.knots) * len(places)
+    size = min(len(cohort), _MOST_SUBJECTS, int(_MOST_CELLS / cells_each) + 2)
+    by_outcome = np.lexsort([cohort.stop, cohort.cause])
+    return cohort.take(np.sort(by_outcome[np.linspace(0, len(cohort) - 1, size).round().astype(np.intp)]))
+
+
+def _shared_curves(
+    likelihood: Likelihood, cohort: Cohort, subject: np.ndarray, time: np.ndarray, theta: np.ndarray
+) -> np.ndarray:
+    """(row, α): each association's mean over subjects at the row's time, times the row's value of any `by`."""
+    grid, hazard = Grid.of(likelihood, cohort), likelihood.hazard
+    readings = grid.design(likelihood, theta).associations.reshape(len(grid.cohort), len(grid.times), -1)
+    means = CubicSpline(grid.times, readings.mean(axis=0))(time)
+    frame, places = cohort.just_before(subject, hazard.time_column, time), likelihood.layout.causes[0]
+    curves = []
+    for link, alpha in zip(hazard.event.links, places.alpha, strict=True):
+        mean = means[:, [places.associations.index(alpha[0, 0])]]
+        curves += [mean, mean * link.by.matrix(frame)] if link.by else [mean]
+    return np.hstack(curves)
+
+
+def _poisson(matrix: np.ndarray, events: np.ndarray, exposure: np.ndarray) -> _Regression:
+    """Maximise Σ events × η - exposure × exp(η), where η is the crude log rate plus matrix · coefficients."""
+    root = np.sqrt(exposure / exposure.sum())[:, None]
+    length = np.maximum(np.linalg.norm(matrix * root, axis=0), 1e-300)
+    _, values, vectors = np.linalg.svd(np.linalg.qr(matrix * root / length, mode="r"), full_matrices=False)
+    kept = values > 1e-9 * values[0]
+    to_coefficients = vectors[kept].T / values[kept] / length[:, None]
+    x = matrix @ to_coefficients  # orthonormal over the time at risk
+    crude = np.log((events.sum() + 0.5) / exposure.sum())
+
+    def expected(point: np.ndarray) -> np.ndarray:
+        return exposure * np.exp(np.minimum(crude + x @ point, crude + 100))
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        mean = expected(point)
+        value = mean.sum() - (x @ point)[events].sum() + point @ point / (2 * _RIDGE_SD**2)
+        return value, (mean - events) @ x + point / _RIDGE_SD**2
+
+    def information(point: np.ndarray) -> np.ndarray:
+        return x.T * expected(point) @ x + np.eye(len(point)) / _RIDGE_SD**2
+
+    start = np.zeros(x.shape[1])
+    best = optimize.minimize(loss, start, jac=True, hess=information, method="trust-exact", options={"maxiter": 50})
+    covariance = to_coefficients @ np.linalg.solve(information(best.x), to_coefficients.T)
+    return _Regression(
+        -best.fun, len(start), to_coefficients @ best.x, np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    )
+
+
+def _message(likelihood: Likelihood, key: tuple[str, str], link: HazardLink, estimate: float) -> str:
+    spec, event, by = likelihood.spec, likelihood.hazard.event, link.association.by
+    remedies = ["use baseline='spline'"] * (event.baseline != "spline")
+    if by and by != spec.time:
+        in_time = f" + {by}:{spec.time}" * (link.association.kind == "area" or by in event.covariates.variables)
+        remedies.append(f"give the event's formula {by}{in_time}")
+    return (
+        f"{key} is distorted: the {event.baseline} baseline and the event's covariates cannot absorb the mean curve of "
+        f"{spec.markers[link.marker].name}, so the association has been bent to fit the hazard's course in time. From "
+        f"the differences between subjects alone it is roughly {estimate:.2g}. To free it, {' or '.join(remedies or ['use more knots'])}."
+    )
