@@ -16,6 +16,7 @@ from bayesjm.design.syntax import Expression
 from bayesjm.errors import DataError
 
 ROUNDING = 1e-6  # times this close, relatively, are equal: one of them may have been stored in single precision
+MAX_COUNT = 2 * 10**9  # beyond it, rounding hides the width of a subject's likelihood
 
 _EXPECTED = {
     "positive": "numbers above 0",
@@ -41,6 +42,12 @@ class Response:
         columns = {name: table.read(name, role) for name, role in self.roles.items()}
         present = ~np.any([pd.isna(values) for values in columns.values()], axis=0)
         parts = [self._part(part, columns, present, training) for part in self.formula.response]
+        exact = self.support == "trials" or self.family.endswith("poisson")  # their only error is that of sampling
+        if exact and (largest := np.nanmax(sum(parts), initial=0)) > MAX_COUNT:
+            raise DataError(
+                f"{self.formula.name!r} reaches {largest:.3g}, and the {self.family} family's limit is {MAX_COUNT:,}. "
+                "Sampling error is negligible there: model the log or the logit with family='gaussian'."
+            )
         if len(parts) == 1:
             return parts[0], np.ones(len(table))
         total = parts[0] + parts[1]

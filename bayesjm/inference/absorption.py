@@ -123,8 +123,9 @@ def _message(likelihood: Likelihood, key: tuple[str, str], link: HazardLink, est
     if by and by != spec.time:
         in_time = f" + {by}:{spec.time}" * (link.association.kind == "area" or by in event.covariates.variables)
         remedies.append(f"give the event's formula {by}{in_time}")
+    remedy = " or ".join(remedies or ["use more knots"])
     return (
         f"{key} is distorted: the {event.baseline} baseline and the event's covariates cannot absorb the mean curve of "
         f"{spec.markers[link.marker].name}, so the association has been bent to fit the hazard's course in time. From "
-        f"the differences between subjects alone it is roughly {estimate:.2g}. To free it, {' or '.join(remedies or ['use more knots'])}."
+        f"the differences between subjects alone it is roughly {estimate:.2g}. To free it, {remedy}."
     )

@@ -12,7 +12,7 @@ from bayesjm.design.cohort import Cohort
 from bayesjm.design.encoding import Design
 from bayesjm.inference.hazard_priors import HazardPriors
 from bayesjm.inference.priors import Prior, correlation_block, lkj
-from bayesjm.inference.spreads import WIDTH, RoughFit, inverse_root, nearest_to_origin, regress, scales
+from bayesjm.inference.spreads import WIDTH, RoughFit, inverse_root, nearest_to_origin, scales
 from bayesjm.likelihood.layout import POSITIVE
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import set_covariance
@@ -67,14 +67,13 @@ class _Defaults:
 
         centred = "Intercept" in marker.fixed.columns
         if places.beta:
-            start = regress(np.full((len(matrix), 1), location), matrix)[:, 0]
             width = WIDTH * (spread if centred else np.hypot(spread, location))
-            for place, scale, value in zip(places.beta, scales(matrix), start, strict=True):
-                self._set(place, Prior("Normal", (0.0, float(width * scale))), 0.0 if centred else value)
+            for place, scale, value in zip(places.beta, scales(matrix), rough.beta, strict=True):
+                self._set(place, Prior("Normal", (0.0, float(width * scale))), value)
         if centred:
             means = dict(zip(places.beta, matrix.mean(axis=0).tolist(), strict=True))
             del means[intercept := places.beta[marker.fixed.columns.index("Intercept")]]
-            self._set(intercept, Prior("Normal", (location, WIDTH * spread), centring=tuple(means.items())), location)
+            self.priors[intercept] = Prior("Normal", (location, WIDTH * spread), centring=tuple(means.items()))
 
         for place in places.auxiliary:
             name = self.layout.parameters[place].variable

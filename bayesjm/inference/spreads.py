@@ -31,11 +31,11 @@ class RoughFit:
             floor = 0.5 if marker.support == "count" else 0.0
             working = np.log(y + floor) - offset
             location = np.log(y.sum() + floor) - np.logaddexp.reduce(offset)
-        else:  # the link's tangent at the mean probability
-            mean = link.apply((y.sum() + 0.5) / (trials.sum() + 1))
-            slope = (link.inverse(mean + 1e-3) - link.inverse(mean - 1e-3)) / 2e-3
-            working = mean + (y / trials - link.inverse(mean)) / slope - offset
-            location = mean - offset.mean()
+        else:
+            mean = (y.sum() + 0.5) / (trials.sum() + 1)
+            working = link.apply((y + mean) / (trials + 1)) - offset
+            location = link.apply(mean) - offset.mean()
+        working += location - working.mean()  # what was added to keep the link finite biases a rare response's level
         beta = regress(working[:, None], design)[:, 0]
 
         def spread(values: np.ndarray) -> float:

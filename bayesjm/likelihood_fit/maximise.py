@@ -54,8 +54,18 @@ class Maximum:
         if self.inherited:
             return self.inherited
         with np.errstate(all="ignore"):
-            basis = self.surface.rough_basis(self.u)[0]
-            values, vectors = np.linalg.eigh(np.nan_to_num(self.surface.curvature(self.u, basis), posinf=0, neginf=0))
+            directions, values = self._diagonalise(self.surface.rough_basis(self.u)[0])
+            # Overdispersed data have scores far above their information, and then those steps were far too short.
+            for _ in range(_ROUNDS):
+                typical_sizes = np.linalg.norm(np.linalg.solve(self.surface.space.basis, directions), axis=0)
+                stretch = np.maximum(1 / np.maximum(np.sqrt(np.abs(values)), typical_sizes), 1)
+                if stretch.max() < _FLATTEST**-0.5:
+                    break
+                directions, values = self._diagonalise(directions * stretch)
+        return directions, values
+
+    def _diagonalise(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, vectors = np.linalg.eigh(np.nan_to_num(self.surface.curvature(self.u, basis), posinf=0, neginf=0))
         return basis @ vectors, values
 
     @cached_property

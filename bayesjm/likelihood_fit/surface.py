@@ -63,8 +63,8 @@ class Surface:
     def curvature(self, u: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """Minus the Hessian along the basis."""
         if not self.numerical:
-            slopes = [self.scores(u - h)[1][0] - self.scores(u + h)[1][0] for h in _GRADIENT_STEP * basis.T]
-            half = np.array(slopes) @ basis / (4 * _GRADIENT_STEP)
+            slopes = [self.scores(u - h)[1][0] - self.scores(u + h)[1][0] for h in self._score_step * basis.T]
+            half = np.array(slopes) @ basis / (4 * self._score_step)
             return half + half.T
         steps, centre, bends = _CURVATURE_STEP * basis.T, self.value(u), np.zeros((len(u), len(u)))
         for i, j in zip(*np.tril_indices(len(u)), strict=True):
@@ -72,6 +72,13 @@ class Surface:
             bends[i, j] = bends[j, i] = (2 * centre - self.value(u + step) - self.value(u - step)) / _CURVATURE_STEP**2
         own = np.diag(bends)
         return (bends - own - own[:, None]) / 2 + np.diag(1.5 * own)
+
+    @property
+    def _score_step(self) -> float:
+        """For differences of the score. Its rounding error grows with the size of the counts, and so must the step."""
+        counts = [marker.support in ("count", "trials") for marker in self.problem.likelihood.spec.markers]
+        largest = np.nanmax(self.problem.cohort.y[:, counts], initial=0)
+        return float(np.clip(5e-9 * largest, _GRADIENT_STEP, 0.5))
 
     def _usable(self, theta: np.ndarray) -> bool:
         lower, upper = self.space.bounds
