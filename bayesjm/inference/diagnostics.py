@@ -46,6 +46,8 @@ class Diagnosis:
     effects
         The ``ess`` and ``r_hat`` of each subject's b_i, by (id, effect). It is empty if the fit has no subjects, or
         keeps fewer than 20 draws of b_i a chain.
+    distortions
+        A message for each association that has been bent because the hazard cannot absorb its marker's mean curve.
     """
 
     table: pd.DataFrame
@@ -54,6 +56,7 @@ class Diagnosis:
     settings: Settings
     effects: pd.DataFrame
     names: tuple[str, ...]  # of the rows of `table`, for messages, which name no subject
+    distortions: list[str]
 
     @property
     def max_r_hat(self) -> float:
@@ -111,7 +114,7 @@ class Diagnosis:
                 f"A cumulative hazard is accurate only to {self.hazard_error:.1e}. Build the model with more "
                 "hazard_nodes."
             )
-        return problems
+        return problems + self.distortions
 
     @property
     def _effect_limits(self) -> Limits:

@@ -1,6 +1,5 @@
 """The draws of a fit, with what every question about it needs."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,11 +8,12 @@ import xarray as xr
 
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.spec import Spec
+from bayesjm.inference.absorption import distorted_associations
 from bayesjm.inference.diagnostics import Diagnosis, mixing
 from bayesjm.inference.effect_mixing import can_examine, effect_mixing
 from bayesjm.inference.nuts import Draws
 from bayesjm.inference.problem import Problem
-from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
+from bayesjm.likelihood.likelihood import Likelihood, hazard_error
 from bayesjm.likelihood.reported import quantities, report, summary_index
 
 CHUNK = 2**22  # numbers to hold at a time in work that can be done piecewise
@@ -73,7 +73,15 @@ class Posterior:
         names = tuple(
             f"one intercept of {each.part}" if each.variable == "cluster" else str(each.key) for each in known
         )
-        return Diagnosis(table, divergences, self._hazard_error(), self._draws.settings, self._effect_mixing(), names)
+        return Diagnosis(
+            table,
+            divergences,
+            self._hazard_error(),
+            self._draws.settings,
+            self._effect_mixing(),
+            names,
+            self._distortions(),
+        )
 
     def _effect_mixing(self) -> pd.DataFrame:
         if self._given_problem is None or not can_examine(self._draws.effects.shape[1]):
@@ -83,16 +91,14 @@ class Posterior:
         return pd.DataFrame({"ess": ess.ravel(), "r_hat": r_hat.ravel()}, index)
 
     def _hazard_error(self) -> float:
-        event = self._spec.event
-        if event is None or self._given_problem is None:
+        if self._spec.event is None or self._given_problem is None:
             return 0.0
         subject = np.unique(np.linspace(0, len(self._cohort) - 1, 2000).astype(int))
-        cohort = self._cohort.take(subject)
-        survival = replace(cohort, y=cohort.y * np.nan, cause=0 * cohort.cause)
-        b = self._draws.effects[:, :: -(-self._draws.effects.shape[1] // 50), subject].mean(axis=(0, 1))[:, None]
-        finer = Likelihood(replace(self._spec, event=replace(event, nodes=2 * event.nodes)))
-        used, better = (log_likelihood(each.rows(survival), self._theta_mean, b) for each in (self._likelihood, finer))
-        return float(np.max(np.abs(used - better) / np.maximum(-better, 1e-3)))
+        b = self._draws.effects[:, :: -(-self._draws.effects.shape[1] // 50), subject].mean(axis=(0, 1))
+        return hazard_error(self._likelihood, self._cohort.take(subject), self._theta_mean, b)
+
+    def _distortions(self) -> list[str]:
+        return [] if self._given_problem is None else distorted_associations(self._problem, self._theta_mean)
 
 
 def read_only(values: np.ndarray) -> np.ndarray:

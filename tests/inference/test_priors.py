@@ -58,6 +58,11 @@ def test_every_correlation_has_the_lkj_marginal(priors, eta):
         ({"t": pm.Normal.dist(0, -1)}, "not a distribution"),
         ({"sigma": pm.Uniform.dist(-2, -1)}, "not a distribution"),
         ({"corr(Intercept, t)": pm.LKJCorr.dist(n=2, eta=2)}, "n=3"),
+        ({"corr(Intercept, t)": pm.LKJCorr.dist(n=3, eta=0)}, "eta above 0"),
+        ({"corr(Intercept, t)": pm.LKJCorr.dist(n=3, eta=-0.5)}, "eta above 0"),
+        ({"corr(Intercept, t)": pm.Beta.dist(-1, 2)}, "not a distribution"),
+        ({"sigma": pm.Gamma.dist(0, 1)}, "not a distribution"),
+        ({"t": pm.StudentT.dist(nu=0)}, "not a distribution"),
     ],
 )
 def test_bad_overrides(priors, message):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from scipy.integrate import quad
 from scipy.interpolate import BSpline, CubicSpline
@@ -186,3 +187,42 @@ def test_steps_and_kinks_in_time_also_at_each_subjects_own_time():
 
     theta = theta_of(problem, event, MARKER | {keys[2]: -0.9, keys[3]: 1.2})
     assert_matches(problem, theta, log_hazard, breaks=[0.4, 1.7, kink, kink + 0.4, *start, *(start + 0.4)])
+
+
+def test_an_association_that_changes_with_time():
+    problem = build(association=bj.Association("value", by="t"), **CONSTANT)
+    theta = theta_of(problem, {"Intercept": -3, "x": 0, "value(y)": 1.2, "value(y):t": -0.2})
+    assert_matches(problem, theta, lambda i, t: -3 + (1.2 - 0.2 * t) * value(i, t))
+
+
+@pytest.mark.parametrize("precision", [np.float64, np.float32])
+def test_a_value_recorded_at_the_event_comes_too_late_to_cause_it(precision):
+    last = SUBJECTS.assign(t=SUBJECTS.stop.astype(precision), dose=5)[["id", "t", "dose"]]
+    visits = pd.concat([VISITS.assign(dose=1 * (VISITS.t >= 1)), last])
+    problem = build(event="Surv(stop, status) ~ dose", visits=visits, **CONSTANT)
+    theta = theta_of(problem, {"Intercept": -3, "dose": 0.7, "value(y)": 1.3})
+    assert_matches(problem, theta, lambda i, t: -3 + 0.7 * (t > 1) + 1.3 * value(i, t), breaks=[1])
+
+
+@pytest.mark.parametrize(("origin", "zero"), [(60, 0), (1974, 1974)])
+def test_with_delayed_entry_survival_and_areas_count_from_the_earliest_entry(origin, zero):
+    delay = SUBJECTS.stop * (SUBJECTS.id % 4) / 5
+    tables = VISITS.assign(t=VISITS.t + origin), SUBJECTS.assign(entry=origin + delay, stop=origin + SUBJECTS.stop)
+    marker = f"y ~ I(t - {origin}) + (1 + I(t - {origin}) | id)"
+    association = ["area", bj.Association("average", lag=1)]
+    problem = build(marker, "Surv(entry, stop, status) ~ 1", *tables, baseline="weibull", association=association)
+    keys = [parameter.key for parameter in problem.likelihood.layout.parameters]
+    theta = to_theta(
+        problem.likelihood, dict(zip(keys, [0.5, 0.1, 0.6, 0.3, 0.8, -2, 0.6, 0.8, 0.3, 0.2], strict=True))
+    )
+
+    def log_hazard(i, t):
+        """t is the time since the origin."""
+        weibull = -2 + np.log(0.6) - 0.4 * np.log(t + (origin - zero))
+        return weibull + 0.3 * t * value(i, t / 2) + 0.8 * value(i, max(t - 1, 0) / 2)
+
+    assert_matches(problem, theta, log_hazard, breaks=[1])
+    until_entry = [
+        quad(lambda t, i=i: np.exp(log_hazard(i, t)), 0, end)[0] if end else 0 for i, end in enumerate(delay)
+    ]
+    np.testing.assert_allclose(-log_likelihood(problem.entry_rows, theta, B[:, None])[:, 0], until_entry, rtol=1e-4)
