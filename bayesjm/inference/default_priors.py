@@ -77,21 +77,22 @@ class _Defaults:
 
         for place in places.auxiliary:
             name = self.layout.parameters[place].variable
-            self._set(place, *((_half_t(spread), 0.6 * spread) if name == "sigma" else _AUXILIARY[name]))
+            self._set(place, *((_half_t(spread), 0.6 * rough.residual_spread) if name == "sigma" else _AUXILIARY[name]))
         for levels in places.clusters:
-            self._set(self.layout.parameters[levels.start].parent, _half_t(spread), 0.4 * spread)
+            self._set(self.layout.parameters[levels.start].parent, _half_t(spread), 0.4 * rough.residual_spread)
             self.priors |= dict.fromkeys(levels, Prior("Normal", (0.0, 1.0)))
 
         first = places.effects.start
         for design in marker.random:
-            self._effects(first, design, design.matrix(frame), spread)
+            self._effects(first, design, design.matrix(frame), rough)
             first += len(design.columns)
         return rough
 
-    def _effects(self, first: int, design: Design, matrix: np.ndarray, spread: float) -> None:
+    def _effects(self, first: int, design: Design, matrix: np.ndarray, rough: RoughFit) -> None:
         """A block's SDs, and a start at which its effects add equally to the variance wherever time's origin is."""
-        effects, root = range(first, first + len(design.columns)), spread * inverse_root(matrix)
-        self.root[np.ix_(effects, effects)] = root / 2
+        effects, unit = range(first, first + len(design.columns)), inverse_root(matrix)
+        self.root[np.ix_(effects, effects)] = rough.residual_spread * unit / 2
+        root = rough.spread * unit
         nearest = nearest_to_origin(matrix)
         for effect, column, row in zip(effects, design.columns, root, strict=True):
             prior = _half_t(np.linalg.norm(row))
