@@ -12,6 +12,12 @@ from bayesjm.likelihood.reported import Key
 
 _BASELINES = {"spline": "a penalised cubic spline", "weibull": "Weibull", "piecewise": "piecewise constant"}
 _DISTRIBUTIONS = {"normal": "normal", "t": "Student t", "skewnormal": "skew normal", "mixture": "a normal mixture"}
+_CENTRED = {
+    "beta": "at the covariates' means",
+    "baseline": "along the mean trajectory",
+    "gamma": "along the mean trajectory",
+    "alpha": "within the data, not at 0",
+}
 
 
 @dataclass(frozen=True)
@@ -129,6 +135,8 @@ def prior_lines(layout: Layout, priors: tuple[Prior, ...]) -> list[tuple[str, st
     lines = []
     for place, (parameter, prior) in enumerate(zip(layout.parameters, priors, strict=True)):
         term, text = parameter.term, str(prior)
+        if prior.centring:
+            text += f" {_CENTRED[parameter.variable]}"
         if parameter.parent >= 0:
             if layout.parameters[place - 1].parent == parameter.parent:
                 continue

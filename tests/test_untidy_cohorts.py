@@ -56,14 +56,14 @@ def test_age_as_the_time_scale():
 
     years, status = oracle.event_times(rng, [log_hazard], entry - 65 + 12)
     age = entry[:, None] + np.arange(0, 12, 2)
-    visits = oracle.long_table(age, 65 + years, y=rng.normal(140 + b + 0 * age, 0.3))
+    visits = oracle.long_table(age, 65 + years, y=rng.normal(1400 + b + 0 * age, 0.3))
     subjects = pd.DataFrame({"id": range(size), "entry": entry, "stop": 65 + years, "status": status})
     subjects = subjects[subjects.stop > subjects.entry]
     model = bj.joint(
         "y ~ 1 + (1 | id)", "Surv(entry, stop, status) ~ 1", visits, subjects, time="t", baseline="weibull"
     )
     fit = model.fit(**SHORT)
-    truth = pd.Series({("y", "Intercept"): 140, ("status", "value(y)"): 0.8, ("status", "shape"): 6})
+    truth = pd.Series({("y", "Intercept"): 1400, ("status", "value(y)"): 0.8, ("status", "shape"): 6})
     summary = fit.summary().loc[truth.index]
     np.testing.assert_array_less(np.abs(summary["mean"] - truth), 4 * summary["sd"])
     assert fit.diagnose().usable and not fit.diagnose().divergences
@@ -73,7 +73,8 @@ def test_age_as_the_time_scale():
     cumulative = 0.03 * 75 / 6 * ((curve["time"].to_numpy() / 75) ** 6 - (65 / 75) ** 6)
     expected = np.exp(-cumulative * np.exp(0.8 * rng.normal(0, 0.8, (20_000, 1)))).mean(axis=0)
     np.testing.assert_array_less(np.abs(curve["mean"] - expected)[1:], 4 * curve["sd"][1:])
-    assert fit.baseline_hazard(cumulative=True)["time"].min() > 65
+    gathered = fit.baseline_hazard(curve["time"][1:], cumulative=True, centred=True)
+    np.testing.assert_array_less(np.abs(gathered["mean"] - cumulative[1:]), 4 * gathered["sd"])
 
 
 @pytest.mark.parametrize("days", [False, True])

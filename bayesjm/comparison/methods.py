@@ -12,14 +12,13 @@ from arviz_stats.utils import ELPDData
 
 from bayesjm import memory
 from bayesjm.comparison.densities import log_priors, pointwise, tolerance
-from bayesjm.comparison.leave_out import LeftOut, Refit, refit_without
+from bayesjm.comparison.leave_out import FEWEST_DRAWS, LeftOut, Refit, refit_without
 from bayesjm.design.ids import match_ids
 from bayesjm.errors import ConvergenceWarning
 from bayesjm.inference.parallel import Seed, progress
 from bayesjm.inference.posterior import Posterior, read_only
 from bayesjm.likelihood.reported import quantities, summary_index
 
-_FEWEST_DRAWS = 100  # from which a Pareto tail can be fitted
 _COPIES = 5  # of the (draw, subject) log-likelihoods, that the weights and ArviZ's LOO need at once
 _DEFAULT_NUMBERS, _DEFAULT_DRAWS = 2**25, 400  # by default, `pointwise` holds no more than the larger of these
 
@@ -123,7 +122,7 @@ class Comparisons(Posterior):
         draw and subject, with b_i integrated out.
         """
         self._refuse_additions("add_log_densities()")
-        left_out = self._left_out(max(len(self._thetas), _FEWEST_DRAWS), cores, executor, progressbar)
+        left_out = self._left_out(max(len(self._thetas), FEWEST_DRAWS), cores, executor, progressbar)
         self.idata["log_likelihood"] = left_out.labelled(read_only(left_out.pointwise.values)).to_dataset()
         self.idata["log_prior"] = log_priors(self._problem, self._draws.theta)
         return self.idata
@@ -137,10 +136,10 @@ class Comparisons(Posterior):
         return {}
 
     def _left_out(self, draws: int | None, cores: int | None, executor: Any, progressbar: bool) -> LeftOut:
-        if draws is not None and not (isinstance(draws, int | np.integer) and draws >= _FEWEST_DRAWS):
-            raise ValueError(f"draws must be a whole number from {_FEWEST_DRAWS} up, not {draws!r}.")
-        if len(self._thetas) < _FEWEST_DRAWS:
-            raise ValueError(f"This needs a fit with at least {_FEWEST_DRAWS} draws.")
+        if draws is not None and not (isinstance(draws, int | np.integer) and draws >= FEWEST_DRAWS):
+            raise ValueError(f"draws must be a whole number from {FEWEST_DRAWS} up, not {draws!r}.")
+        if len(self._thetas) < FEWEST_DRAWS:
+            raise ValueError(f"This needs a fit with at least {FEWEST_DRAWS} draws.")
         problem, kept = self._problem, self._left_out_by_draws
         if not self._diagnosis.usable:
             warnings.warn("The fit has not converged, so neither has this. See diagnose().", ConvergenceWarning, 3)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesjm.comparison.compare import require_fits
 from bayesjm.design.labels import label
+from bayesjm.design.landmark import snap
 from bayesjm.errors import DataError
 from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import summarise
@@ -180,7 +181,9 @@ def _window(fit: "Fit", landmark: float | None, times: Any) -> tuple[float, Any]
 
 def _at_risk(fit: "Fit", subjects: np.ndarray, landmark: float) -> np.ndarray:
     cohort = fit._cohort
-    subjects = subjects[(cohort.entry[subjects] <= landmark) & (landmark < cohort.stop[subjects])]
+    duration = fit._likelihood.hazard.event.duration
+    entry, stop = (snap(times[subjects], landmark, duration) for times in (cohort.entry, cohort.stop))
+    subjects = subjects[(entry <= landmark) & (landmark < stop)]
     if not len(subjects):
         raise DataError(f"No subject is still followed at the landmark, {landmark:g}.")
     return subjects

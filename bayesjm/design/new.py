@@ -12,6 +12,7 @@ from bayesjm.design.columns import Table, absent, recode, sort_labels
 from bayesjm.design.evaluate import Role, Values, evaluate
 from bayesjm.design.formula import parse_event, parse_marker
 from bayesjm.design.hazard import check_trajectories
+from bayesjm.design.held import check_first_values
 from bayesjm.design.ids import as_index, match_ids, read_ids
 from bayesjm.design.labels import few, fold
 from bayesjm.design.landmark import read_landmark, snap
@@ -129,6 +130,8 @@ def read_history(
         if spec.event.strata is not None:
             spec.event.strata.codes(frame)
         check_trajectories(_followed(spec), cohort, spec.time)
+        if outcomes or parse_event(spec.event.formula).entry is None:  # otherwise the entry times are not known
+            check_first_values(spec.event, cohort, spec.time)
     return cohort
 
 

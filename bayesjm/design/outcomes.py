@@ -15,7 +15,6 @@ from bayesjm.design.spec import Support
 from bayesjm.design.syntax import Expression
 from bayesjm.errors import DataError
 
-ROUNDING = 1e-6  # times this close, relatively, are equal: one of them may have been stored in single precision
 MAX_COUNT = 2 * 10**9  # beyond it, rounding hides the width of a subject's likelihood
 
 _EXPECTED = {

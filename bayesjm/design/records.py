@@ -11,7 +11,8 @@ from bayesjm.design.covariates import Covariate, Rows
 from bayesjm.design.evaluate import Role, Values
 from bayesjm.design.ids import as_index, read_ids, which
 from bayesjm.design.labels import count, few, fold
-from bayesjm.design.outcomes import ROUNDING, Response, Survival
+from bayesjm.design.landmark import snap
+from bayesjm.design.outcomes import Response, Survival
 from bayesjm.errors import DataError
 
 
@@ -173,10 +174,10 @@ def _select(
     if plan.survival and complete.any():
         columns = {name: column.decode(column.by_subject[complete]) for name, column in outcome.items()}
         entry[complete], stop[complete], cause[complete] = plan.survival.read(columns, ids[complete], plan.training)
-    end = stop[subject] if plan.survival else np.full(len(table), np.inf)
-
-    at_end = np.isclose(time, end, rtol=ROUNDING, atol=0)
-    late = (time > end) & ~at_end
+    late = np.zeros(len(table), bool)
+    if plan.survival and complete.any():
+        time = snap(time, stop[subject], stop[complete].max() - entry[complete].min())
+        late = time > stop[subject]
     candidate = complete[subject] & (answered | (~np.isnan(time) & ~late))
     varying = [name for name in sorted(plan.hazard) if covariates[name].changes(subject, candidate).size]
     if not plan.training:
@@ -217,7 +218,7 @@ def _select(
     def stack(values: np.ndarray, fill: float | np.ndarray) -> np.ndarray:
         return np.concatenate([values[keep], np.broadcast_to(fill, (len(extra), *values.shape[1:]))])
 
-    subject, time = stack(subject, extra), stack(np.where(at_end, end, time), entry[extra])
+    subject, time = stack(subject, extra), stack(time, entry[extra])
     values = {name: stack(column.by_visit, column.by_subject[extra]) for name, column in changing.items()}
     y, trials, source = stack(y, np.nan), stack(trials, 1.0), stack(table.rows, -1)
     order = canonical_order(subject, time, [*values.values(), *y.T, *trials.T])

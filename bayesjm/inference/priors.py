@@ -75,7 +75,7 @@ class Prior:
             text += f" on ({self.bounds[0]:.3g}, {self.bounds[1]:.3g})"
         if self.mix:
             return f"{text} at the edge of the data, not at 0"
-        return text + (" at the covariates' means" if self.centring else "")
+        return text
 
     def quantile(self, probability: np.ndarray | float) -> np.ndarray:
         distribution, (lower, upper) = KINDS[self.kind][2](*self.arguments), self.bounds

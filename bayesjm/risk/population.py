@@ -40,15 +40,18 @@ def baseline(posterior: Posterior, times: Any, cumulative: bool, centred: bool) 
         raise DataError(f"A Weibull hazard is zero or infinite at time {event.time_zero:g}. Ask for later times.")
     columns, base = hazard.baseline.columns(nodes)
 
-    def curve(places: range) -> np.ndarray:
-        values = np.exp(thetas[:, places] @ columns + base)
+    causes = posterior._likelihood.layout.causes
+    levels = _mean_predictor(posterior).T if centred else np.zeros((len(causes), len(thetas)))
+
+    def curve(places: range, level: np.ndarray) -> np.ndarray:
+        values = np.exp(thetas[:, places] @ columns + base + level[:, None])  # apart, each may overflow
         if weight is None:
             return values
         return np.pad(np.cumsum(values * weight, axis=1), ((0, 0), (1, 0)))[:, np.searchsorted(nodes, times)]
 
-    values = np.array([[curve(places) for places in cause.baselines] for cause in posterior._likelihood.layout.causes])
-    if centred:
-        values *= np.exp(_mean_predictor(posterior)).T[:, None, :, None]
+    values = np.array(
+        [[curve(places, level) for places in cause.baselines] for cause, level in zip(causes, levels, strict=True)]
+    )
     keys = {"cause": list(event.causes), "stratum": list(event.strata.levels) if event.strata else [""]}
     draws = dynamic.label(posterior, np.moveaxis(values, 2, 0), keys, times)
     name = "cumulative_hazard" if cumulative else "hazard"

@@ -141,7 +141,7 @@ def test_delayed_entry_conditions_on_survival_with_b_integrated_out():
         own = visits[visits.id == row.id]
 
         def alive(b, until):
-            return stats.norm.pdf(b) * np.exp(-np.exp(-1.2 + 1.2 * b) * until)
+            return stats.norm.pdf(b) * np.exp(-np.exp(-1.2 + 1.2 * b) * (until - subjects.entry.min()))
 
         def record(b, row=row, own=own):
             marker = stats.norm.pdf(own.y, 1 + 0.2 * own.t + b, 0.5).prod()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import options
+import oracle
 import pandas as pd
 import pytest
 from risk.known import PLAIN, fit_at, plain_model
@@ -297,3 +298,12 @@ def test_absurd_sizes_are_refused_at_once(plain, monkeypatch):
     for question in asked:
         with pytest.raises(MemoryError, match="needs about"):
             question()
+
+
+def test_a_history_needs_the_value_on_entry_of_a_covariate_that_changes():
+    visits, subjects = oracle.joint_study(60, seed=0)
+    visits = visits.assign(dose=1 * (visits["t"] > 1))
+    fit = fit_at(plain_model(visits, subjects, "Surv(stop, status) ~ x + dose"), PLAIN | {("status", "dose"): 1})
+    history = pd.DataFrame({"id": "new", "t": [1.5, 2.0], "y": 1.0, "x": 0.0, "dose": 1})
+    with pytest.raises(bj.DataError, match="'dose' from entry on"):
+        fit.predict_survival(history, landmark=2, times=3)
