@@ -17,8 +17,8 @@ from bayesjm.checks.random_effects import check_random_effects
 from bayesjm.checks.replicates import Workers
 
 BILIRUBIN, DEATH = "log(bili) ~ year + (1 + year | id)", "Surv(years, death) ~ drug + age"
-GLMMS = {
-    "epilepsy": ("seizures ~ trt * visit_c + log_base + age_c + (1 + visit_c | id)", "poisson"),
+GLMMS = {  # Bambi fits a subject's effects as independent, so these do too
+    "epilepsy": ("seizures ~ trt * visit_c + log_base + age_c + (1 + visit_c || id)", "poisson"),
     "toenail": ("severe ~ treatment * month + (1 | id)", "bernoulli"),
 }
 type Figures = dict[str, float]

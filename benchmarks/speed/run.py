@@ -33,7 +33,14 @@ def measure(case: str, program: str, seed: int, options: argparse.Namespace) -> 
             command = [options.rscript, HERE / "jmbayes2.R", folder, 1 if case == "pbc" else 3]
         else:
             getattr(bj.datasets, case)().to_csv(folder / "data.csv", index=False)
-            command = [options.bambi_python, HERE / "bambi_fit.py", folder / "data.csv", *GLMMS[case]]
+            formula, family = GLMMS[case]
+            command = [
+                options.bambi_python,
+                HERE / "bambi_fit.py",
+                folder / "data.csv",
+                formula.replace("||", "|"),
+                family,
+            ]
         output = subprocess.check_output([*map(str, command), str(seed)], env=environment, text=True)
     return json.loads(output.splitlines()[-1])
 

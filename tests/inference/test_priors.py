@@ -97,11 +97,10 @@ def test_units_do_not_matter(baseline):
             association=["value", "slope"],
             baseline=baseline,
         )
-        return (
-            model.fit(draws=400, chains=2, random_seed=1, progressbar=False)
-            .summary()
-            .drop(("status", "Intercept"), errors="ignore")
-        )
+        # So few subjects make the slope a funnel, and the comparison means nothing unless the chains have mixed.
+        fit = model.fit(draws=800, chains=2, target_accept=0.99, random_seed=1, progressbar=False)
+        assert fit.diagnose().max_r_hat < 1.1
+        return fit.summary().drop(("status", "Intercept"), errors="ignore")
 
     plain, scaled = summary(1, 1, 1), summary(365.25, 1e-6, 1e6)
     per_time = 1e-6 / 365.25

@@ -38,7 +38,7 @@ def centred():
     return epilepsy(f"{CENTRED} + (1 + visit_c | id)", 1)
 
 
-# The textbook analysis (Fitzmaurice, Laird and Ware 2011, chapter 14) by Laplace in lme4. Its log-likelihoods are 0.02
+# The epilepsy models by Laplace, as lme4 gives them with its default tolerance. Its log-likelihoods are 0.02
 # below the exact Laplace values, and some last digits differ: see `test_laplace_is_that_of_lme4`.
 
 
