@@ -103,7 +103,7 @@ def _without_noise(risk: np.ndarray, known: Cohort) -> np.ndarray:
     record = np.zeros(len(known), np.uint64)
     np.add.at(record, known.subject, pd.util.hash_pandas_object(visits, index=False).to_numpy())
     keys = [record, *(column for _, column in known.subjects.items())]
-    return pd.DataFrame(risk.T).groupby(keys, dropna=False).transform("mean").to_numpy().T.round(_DIGITS)
+    return pd.DataFrame(risk.T).groupby(keys, dropna=False, observed=True).transform("mean").to_numpy().T.round(_DIGITS)
 
 
 def _folds_without(posterior: Posterior, position: np.ndarray, seed: int) -> np.ndarray:
