@@ -26,6 +26,8 @@ def glmm(
     subject: str | None = None,
     correlated: bool = True,
     missing: str = "error",
+    check_codes: bool = True,
+    check_duplicates: bool = True,
 ) -> Model:
     """Build a generalised linear mixed model.
 
@@ -55,6 +57,9 @@ def glmm(
     missing
         ``"drop"`` leaves out rows that lack a covariate, id or time, which are otherwise an error. A row that lacks
         its response is always left out, and counted.
+    check_codes, check_duplicates
+        False accepts outlying values such as -999, which look like codes for a missing value, or rows that repeat
+        others as if the table had been merged twice. The choice also holds for the tables given to prediction.
 
     Raises
     ------
@@ -63,6 +68,7 @@ def glmm(
     """
     options: dict[str, Any] = {"distribution": distribution, "components": components, "correlated": correlated}
     options |= {"subject": subject, "time": time, "missing": missing, "association": "none", "baseline": "spline"}
+    options |= {"check_codes": check_codes, "check_duplicates": check_duplicates}
     return _build(formula, None, data, None, family, link, priors, options)
 
 
@@ -89,6 +95,8 @@ def joint(
     missing: str = "error",
     check_units: bool = True,
     held: str | Sequence[str] = (),
+    check_codes: bool = True,
+    check_duplicates: bool = True,
 ) -> Model:
     """Build a joint model of markers and a time to event. Arguments not listed here are those of `glmm`.
 
@@ -130,6 +138,7 @@ def joint(
     }
     options |= {"baseline": baseline, "knots": knots, "hazard_nodes": hazard_nodes}
     options |= {"causes": causes, "censored": censored, "held": held}
+    options |= {"check_codes": check_codes, "check_duplicates": check_duplicates}
     return _build(formula, event_formula, data, event_data, family, link, priors, options)
 
 

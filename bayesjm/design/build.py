@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayesjm.design import options, outcomes, time_axis
+from bayesjm.design.aliasing import aliased_columns, without_aliased
+from bayesjm.design.binding import bind_event, bind_marker
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.columns import Table
 from bayesjm.design.encoding import Design, Grouping
@@ -17,7 +19,8 @@ from bayesjm.design.held import check_first_values, check_functions_of_time
 from bayesjm.design.identify import check_links, check_rank
 from bayesjm.design.labels import count, few
 from bayesjm.design.outcomes import Response, Survival
-from bayesjm.design.records import LeftOut, Plan, assemble
+from bayesjm.design.records import LeftOut, Plan
+from bayesjm.design.screening import read_study
 from bayesjm.design.spec import Association, Marker, Spec, Support
 from bayesjm.design.subject import Group, choose_subject
 from bayesjm.design.syntax import Expression, column
@@ -48,13 +51,18 @@ def read_model(
     missing: str = "error",
     check_units: bool = True,
     held: Any = (),
+    check_codes: bool = True,
+    check_duplicates: bool = True,
 ) -> tuple[Spec, Cohort, LeftOut]:
     """Validate a model and its tables.
 
     ``families`` holds each marker's (family, link, support). Without an event formula, ``association``, ``baseline``
     and ``hazard_nodes`` are not read. The other arguments are those of ``bayesjm.joint``.
     """
-    responses = _responses(formulas, families)
+    visits = Table.of(data, "data")
+    subjects = None if event_data is None else Table.of(event_data, "event_data")
+    tables = [visits] if subjects is None else [visits, subjects]
+    responses = tuple(replace(r, formula=bind_marker(r.formula, tables)) for r in _responses(formulas, families))
     parsed = [response.formula for response in responses]
     mixture = options.read_components(distribution, components)
     drop = options.choice("missing", missing, ("error", "drop")) == "drop"
@@ -68,18 +76,17 @@ def read_model(
             if value is not None:
                 raise FormulaError(f"{name}= needs an event formula.")
     else:
-        survival = options.read_causes(parse_event(event_formula), causes, censored)
+        survival = options.read_causes(bind_event(parse_event(event_formula), tables), causes, censored)
         links = options.read_associations(association, [formula.name for formula in parsed])
         if options.choice("baseline", baseline, options.BASELINES) == "weibull" and knots is not None:
             raise FormulaError("A Weibull baseline has no knots. Leave knots= out, or choose 'spline' or 'piecewise'.")
         hazard_nodes = options.whole("hazard_nodes", hazard_nodes, 1, options.MAX_NODES)
         check_hazard_terms(survival.formula, parsed, links, str(time))
 
-    visits = Table.of(data, "data")
-    subjects = None if event_data is None else Table.of(event_data, "event_data")
     group, own = choose_subject(parsed, visits, subjects, subject)
     plan = replace(_plan(responses, survival, links, group, own, time), drop=drop)
-    cohort, left_out = assemble(plan, visits, subjects)
+    checks = options.flag("check_codes", check_codes), options.flag("check_duplicates", check_duplicates)
+    cohort, left_out, reading = read_study(plan, tables, [link.by for _, link in links], *checks)
     if len(cohort) < 2:
         raise DataError(
             f"A mixed model needs at least 2 subjects, but {group!r} gives {len(cohort)} with usable rows. "
@@ -111,7 +118,7 @@ def read_model(
     dtypes = {**cohort.subjects.dtypes, **cohort.visits.dtypes}
     levels = tuple((name, tuple(dtype.categories)) for name, dtype in dtypes.items() if dtype == "category")
     spec = Spec(group, time, markers, event, distribution, mixture, bool(correlated), levels, tuple(cohort.visits))
-    return spec, cohort, left_out
+    return replace(spec, reading=reading), cohort, replace(left_out, aliased=aliased_columns(spec))
 
 
 def _responses(formulas: list[str], families: Sequence[tuple[str, str, Support]]) -> tuple[Response, ...]:
@@ -180,7 +187,7 @@ def _marker(position: int, response: Response, link: str, own: set[Group], cohor
             "told from the residuals. Give the data in long form, one row a visit, and check the id column."
         )
     frame = cohort.frame(rows)
-    fixed = Design.train(formula.fixed, frame)
+    fixed = without_aliased(Design.train(formula.fixed, frame), frame)
     check_rank(fixed.matrix(frame), fixed.columns, repr(formula.name))
     offset = Design.train(Terms(formula.offsets, tuple((i,) for i in range(len(formula.offsets)))), frame)
     offset.matrix(frame)
@@ -188,7 +195,8 @@ def _marker(position: int, response: Response, link: str, own: set[Group], cohor
     for bar in formula.bars:
         if bar.group in own:
             design = Design.train(bar.terms, frame)
-            random += [design.select([i]) for i in range(len(design.columns))] if bar.independent else [design]
+            separate = [design.select([i]) for i in range(len(design.columns))]
+            random += separate if bar.independent else [without_aliased(design, frame)]
     effects = [name for design in random for name in design.columns]
     if twice := [name for name in effects if effects.count(name) > 1]:
         raise FormulaError(

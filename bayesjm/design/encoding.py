@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 
 from bayesjm.design import bases
-from bayesjm.design.evaluate import Learned, Values, evaluate, not_finite
+from bayesjm.design.evaluate import Learned, Values, evaluate, is_boolean, not_finite
 from bayesjm.design.labels import few, label
 from bayesjm.design.syntax import BASES, CATEGORIES, Expression, suggest
 from bayesjm.design.terms import Terms
 from bayesjm.errors import DataError, FormulaError
 
 MAX_COLUMNS = 1000
+
+type Product = tuple[tuple[int, int], ...]  # pairs of (factor, part)
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Factor:
     expression: Expression
     levels: tuple[str, ...] | None = None
     learned: tuple[tuple[str, tuple[float, ...]], ...] = ()
+    boolean: bool = False  # its parts are 1 - x and x, so that x may also be held at a proportion
 
     @classmethod
     def train(cls, expression: Expression, frame: pd.DataFrame) -> "Factor":
@@ -33,9 +36,9 @@ class Factor:
         learned: Learned = {}
         values = evaluate(expression, columns, learned, training=True)
         if expression.op not in CATEGORIES and not isinstance(values, pd.Categorical):
-            return cls(expression, None, tuple(sorted(learned.items())))
+            return cls(expression, None, tuple(sorted(learned.items())), is_boolean(expression))
         levels = _observed(values)
-        options = dict(expression.options)
+        options = {key: value for call in reversed(list(expression.walk())) for key, value in call.options}
         if "levels" in options:
             listed = options["levels"] if isinstance(options["levels"], tuple) else (options["levels"],)
             order = list(dict.fromkeys(label(level) for level in listed))
@@ -55,9 +58,15 @@ class Factor:
     def width(self) -> int:
         if self.expression.op in BASES:
             return bases.width(self.expression, dict(self.learned)[self.expression.text])
-        return 1 if self.levels is None else len(self.levels)
+        return 1 + self.boolean if self.levels is None else len(self.levels)
+
+    @property
+    def categorical(self) -> bool:
+        return self.boolean or self.levels is not None
 
     def name(self, part: int, reduced: bool) -> str:
+        if self.boolean:
+            return self.expression.label if part else f"{self.expression.label}[False]"
         if self.levels is not None:
             return f"{self.expression.label}[{'T.' if reduced else ''}{self.levels[part]}]"
         return f"{self.expression.label}[{part + 1}]" if self.expression.op in BASES else self.expression.label
@@ -72,7 +81,24 @@ class Factor:
         values = np.atleast_2d(values)
         if not np.isfinite(values).all():
             raise not_finite(self.expression, columns, ~np.isfinite(values).all(axis=0))
-        return values
+        if not self.boolean:
+            return values
+        if (outside := (values < 0) | (values > 1)).any():
+            raise DataError(f"{self.expression.label!r} must be True or False, but holds {few(values[outside])}.")
+        return np.vstack([1 - values, values])
+
+
+@dataclass(frozen=True)
+class Alias:
+    """A column that was left out because, in the training rows, it was a weighted sum of other columns.
+
+    The mean of a new row can be estimated only if that row obeys the same relation.
+    """
+
+    name: str
+    product: Product
+    others: tuple[tuple[float, Product], ...]  # each with its weight
+    tolerance: float
 
 
 @dataclass(frozen=True)
@@ -81,13 +107,14 @@ class Design:
 
     columns: tuple[str, ...] = ()
     factors: tuple[Factor, ...] = ()
-    products: tuple[tuple[tuple[int, int], ...], ...] = ()  # for each column, pairs of (factor, part)
+    products: tuple[Product, ...] = ()  # one for each column
+    aliases: tuple[Alias, ...] = ()
 
     @classmethod
     def train(cls, terms: Terms, frame: pd.DataFrame) -> "Design":
         """Learn levels, centring and knots from these rows. Columns have formulaic's names and order."""
         factors = tuple(Factor.train(expression, frame) for expression in terms.factors)
-        blocks = terms.coding({i for i, factor in enumerate(factors) if factor.levels is not None})
+        blocks = terms.coding({i for i, factor in enumerate(factors) if factor.categorical})
         size = sum(math.prod(factors[i].width - reduced for i, reduced in block) for block in blocks)
         if size > MAX_COLUMNS:
             widest = max(factors, key=lambda factor: factor.width)
@@ -118,11 +145,24 @@ class Design:
             return out.T
         columns = _read(frame, self.variables)
         values = [factor.values(columns) for factor in self.factors]
-        for column, product in zip(out, self.products, strict=True):
+
+        def multiply(product: Product) -> np.ndarray | float:
             parts = [values[i][part] if self.factors[i].levels is None else values[i] == part for i, part in product]
-            column[:] = parts[0] if parts else 1.0
-            for part in parts[1:]:
-                column *= part
+            return math.prod(parts, start=1.0)
+
+        for column, product in zip(out, self.products, strict=True):
+            column[:] = multiply(product)
+        for alias in self.aliases:
+            own = multiply(alias.product)
+            implied = sum(weight * multiply(product) for weight, product in alias.others)
+            if (unknown := ~np.isclose(own, implied, rtol=1e-9, atol=alias.tolerance)).any():
+                names = dict.fromkeys(name for i, _ in alias.product for name in self.factors[i].expression.variables)
+                first = np.flatnonzero(unknown)[:1]
+                cell = " and ".join(f"{name!r} is {few(columns[name][first])}" for name in names)
+                raise DataError(
+                    f"The model cannot estimate the cell where {cell}: the data that it was fitted to have no such "
+                    f"row, so {alias.name!r} was left out. Leave those rows out, or fit without the interaction."
+                )
         return out.T
 
     def knots(self, variable: str) -> tuple[float, ...]:
@@ -137,12 +177,27 @@ class Design:
     def select(self, positions: Iterable[int]) -> "Design":
         """The design of some of the columns."""
         positions = list(positions)
-        used = sorted({i for position in positions for i, _ in self.products[position]})
+        needed = [self.products[position] for position in positions]
+        for alias in self.aliases:
+            needed += [alias.product, *(product for _, product in alias.others)]
+        used = sorted({i for product in needed for i, _ in product})
+
+        def renumber(product: Product) -> Product:
+            return tuple((used.index(i), part) for i, part in product)
+
         return replace(
             self,
             columns=tuple(self.columns[position] for position in positions),
             factors=tuple(self.factors[i] for i in used),
-            products=tuple(tuple((used.index(i), part) for i, part in self.products[at]) for at in positions),
+            products=tuple(renumber(self.products[position]) for position in positions),
+            aliases=tuple(
+                replace(
+                    alias,
+                    product=renumber(alias.product),
+                    others=tuple((weight, renumber(product)) for weight, product in alias.others),
+                )
+                for alias in self.aliases
+            ),
         )
 
 

@@ -24,6 +24,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "/": np.divide,
     "**": np.power,
     "negative": np.negative,
+    "positive": np.positive,
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs")},
     "sin": np.sin,
     "cos": np.cos,
@@ -64,6 +65,14 @@ def roles(terms: Iterable[Expression], bare: Role = "either") -> dict[str, Role]
     for term in terms:
         visit(term, bare)
     return found
+
+
+def is_boolean(expression: Expression) -> bool:
+    """Whether R would hold the values as TRUE and FALSE, and so code the term as a factor."""
+    return all(
+        result.boolean or result.op in (*_LOGIC, "in") or isinstance(result.value, bool)
+        for result in expression.results()
+    )
 
 
 def evaluate(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bayesjm.design import bases
-from bayesjm.design.syntax import CATEGORIES, Expression, Token, parse_expression, spell, tokenize
-from bayesjm.design.terms import Terms, check_factor, closing, parse_terms
+from bayesjm.design.syntax import CATEGORIES, Expression, Token, closing, parse_expression, spell, tokenize
+from bayesjm.design.terms import Terms, check_factor, parse_terms
 from bayesjm.errors import FormulaError
 
 _PLUS, _ONE = Token("symbol", "+"), Token("number", "1")

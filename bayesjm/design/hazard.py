@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesjm.design.aliasing import without_aliased
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.encoding import Design, Grouping
 from bayesjm.design.formula import EventFormula, MarkerFormula
@@ -85,7 +86,7 @@ def build_event(
         margins = [tuple(i for i in product if i in timed) for product in terms.products]
         design = Design.train(Terms(terms.factors, tuple(dict.fromkeys([*margins, *terms.products]))), frame)
         kept = [k for k, product in enumerate(design.products) if any(i not in timed for i, _ in product)]
-        design = design.select([0, *kept])
+        design = without_aliased(design.select([0, *kept]), frame)
         matrix, names = design.matrix(frame), list(design.columns)
         if strata is not None:  # each stratum has its own baseline, which absorbs whatever is constant within it
             matrix = np.insert(matrix, [1], strata.codes(frame)[:, None] == np.arange(1, len(strata.levels)), axis=1)

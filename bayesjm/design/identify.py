@@ -40,6 +40,8 @@ def check_rank(matrix: np.ndarray, names: Sequence[str], where: str) -> None:
         others = [name for name, weight in zip(names, weights, strict=False) if abs(weight) > 1e-6]
         raise DataError(
             f"The design of {where} is rank deficient: {names[k]!r} is determined by {few(others)}. Leave one out."
+            + " A boolean x has a column for each of False and True here; I(1 * x) has one."
+            * any("[False]" in name for name in (names[k], *others))
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesjm.design.columns import Table, distinct, recode, refuse_near_duplicates
-from bayesjm.design.labels import count, few, label, refuse_placeholders
+from bayesjm.design.labels import count, few, label, refuse_placeholders, visible
 from bayesjm.errors import DataError
 
 _WHOLE = re.compile(r"(-?\d+)\.0")
@@ -22,7 +22,7 @@ def read_ids(table: Table, name: str) -> pd.Categorical:
     if rounded := [value for value in uniques if isinstance(value, float) and abs(value) > exact]:
         raise DataError(f"{where} has ids too long for a float to keep apart ({few(rounded, 3)}). Read them as text.")
     if values.dtype.kind not in "fiu":
-        refuse_near_duplicates(map(label, uniques), where)
+        refuse_near_duplicates((visible(label(value)) for value in uniques), where)
     labels = [_key(value) for value in uniques]
     refuse_placeholders(labels, where, " If it is a real id, give that subject another.")
     return recode(codes, labels, [text for text in dict.fromkeys(labels) if text])
@@ -53,5 +53,5 @@ def which(ids: pd.Index, positions: np.ndarray) -> str:
 
 
 def _key(value: Any) -> str:
-    text = label(value).strip()
+    text = visible(label(value)).strip()
     return text[:-2] if _WHOLE.fullmatch(text) else text

@@ -1,6 +1,7 @@
 """One spelling for each level or id, whatever type it arrived in."""
 
 import numbers
+import re
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
@@ -12,6 +13,11 @@ from bayesjm.errors import DataError
 
 SAS_ZERO = 16.0**-65  # what pandas.read_sas makes of a zero in a transport file
 _PLACEHOLDERS = {".", "?", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "<NA>", "NULL"}
+# Control and format characters other than spaces, the fillers and the selectors of a glyph's variant.
+_INVISIBLE = re.compile(
+    r"[\x00-\x08\x0e-\x1b\x7f\xad\u034f\u061c\u115f\u1160\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f"
+    r"\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff9-\ufffb\U000e0000-\U000e01ef]"
+)
 
 
 def label(value: Any) -> str:
@@ -28,9 +34,14 @@ def label(value: Any) -> str:
     return str(value)
 
 
+def visible(text: str) -> str:
+    """Text without the characters that take no room, such as a zero-width space or a byte order mark."""
+    return _INVISIBLE.sub("", text)
+
+
 def fold(text: str) -> str:
     """What is left of a label when case, spaces and a final dot are ignored."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+    return "".join(unicodedata.normalize("NFKC", visible(text)).casefold().split()).removesuffix(".")
 
 
 def refuse_placeholders(labels: Iterable[str], where: str, more: str = "") -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.columns import Table, absent, refuse_near_duplicates, sort_labels
 from bayesjm.design.covariates import Covariate, Rows
+from bayesjm.design.duplicates import check_copies
 from bayesjm.design.evaluate import Role, Values
 from bayesjm.design.ids import as_index, read_ids, which
 from bayesjm.design.labels import count, few, fold
@@ -25,6 +26,7 @@ class LeftOut:
     incomplete_rows: int = 0
     incomplete_subjects: int = 0
     subjects_without_response: int = 0  # only without an event model
+    aliased: tuple[tuple[str, tuple[str, ...]], ...] = ()  # for a part of the model, the columns that it lacks
 
     def lines(self) -> list[str]:
         reasons = [
@@ -34,7 +36,11 @@ class LeftOut:
             (self.incomplete_subjects, "subject", " with a missing covariate or outcome, and all their visits"),
             (self.subjects_without_response, "subject", " with no usable visit"),
         ]
-        return [f"Left out: {count(number, noun)}{reason}" for number, noun, reason in reasons if number]
+        lines = [f"Left out: {count(number, noun)}{reason}" for number, noun, reason in reasons if number]
+        for part, columns in self.aliased:
+            names = few(columns, 10, quote=False)
+            lines.append(f"Left out: {count(len(columns), 'column')} of {part} that the data cannot estimate: {names}")
+        return lines
 
 
 @dataclass(frozen=True)
@@ -82,10 +88,11 @@ def assemble(plan: Plan, data: Table, event_data: Table | None) -> tuple[Cohort,
     counts["incomplete_rows"] += nameless
     rows = np.searchsorted(data.rows, visits.table.rows)
     cohort, dropped_rows, dropped_subjects = _select(plan, ids, visits, subjects, y[rows], trials[rows])
+    check_copies(cohort, data, timed=plan.time is not None)
     counts["incomplete_rows"] += dropped_rows
     if plan.training and not plan.survival:
         counts["subjects_without_response"] = everyone - len(cohort)
-    return cohort, LeftOut(incomplete_subjects=dropped_subjects, **counts)
+    return cohort, LeftOut(incomplete_subjects=dropped_subjects, aliased=(), **counts)
 
 
 def _responses(plan: Plan, data: Table) -> tuple[np.ndarray, np.ndarray]:

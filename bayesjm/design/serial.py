@@ -3,6 +3,7 @@
 Every key is written out here, so that a change to a dataclass cannot change the format.
 """
 
+import copy
 import json
 from collections.abc import Mapping
 from typing import Any, get_args
@@ -13,10 +14,11 @@ import xarray as xr
 
 from bayesjm.design import bases, options
 from bayesjm.design.cohort import Cohort
-from bayesjm.design.encoding import MAX_COLUMNS, Design, Factor, Grouping
+from bayesjm.design.columns import Reading
+from bayesjm.design.encoding import MAX_COLUMNS, Alias, Design, Factor, Grouping, Product
 from bayesjm.design.formula import parse_event, parse_marker
 from bayesjm.design.spec import Association, Event, HazardLink, Marker, Spec, Support
-from bayesjm.design.syntax import Expression, parse_expression
+from bayesjm.design.syntax import PI, Expression, parse_expression, tokenize, with_pi
 from bayesjm.design.terms import check_factor
 from bayesjm.errors import DataError, FormulaError
 
@@ -37,6 +39,7 @@ def spec_to_dict(spec: Spec) -> dict[str, Any]:
         "correlated": spec.correlated,
         "levels": [{"column": name, "levels": list(levels)} for name, levels in spec.levels],
         "varying": list(spec.varying),
+        "reading": _write_reading(spec.reading),
     }
 
 
@@ -44,6 +47,8 @@ def spec_from_dict(saved: Mapping[str, Any]) -> Spec:
     """Rebuild a specification. Every formula and expression is vetted, and none is evaluated."""
     try:
         _check_format(saved["format"])
+        if saved["format"] == 1:
+            saved = _formulas_of_format_1(saved)
         markers = tuple(_read_marker(marker) for marker in saved["markers"])
         return Spec(
             group=str(saved["group"]),
@@ -55,11 +60,32 @@ def spec_from_dict(saved: Mapping[str, Any]) -> Spec:
             correlated=options.flag("correlated", saved["correlated"]),
             levels=tuple((str(item["column"]), _texts(item["levels"])) for item in saved["levels"]),
             varying=_texts(saved["varying"]),
+            reading=_read_reading(saved["reading"]),
         )
     except (DataError, FormulaError):
         raise
     except _DAMAGE as error:
         raise DataError(f"The saved specification is damaged: {error!r}.") from error
+
+
+def _formulas_of_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
+    """In format 1 a boolean is a number, pi is a column, and %in% binds as loosely as Python's ``in``."""
+    saved = copy.deepcopy(dict(old))
+    saved["reading"] = _write_reading(Reading(verbatim=True))
+    parts = list(saved["markers"])
+    designs = [design for marker in parts for design in (marker["fixed"], marker["offset"], *marker["random"])]
+    if event := saved["event"]:
+        parts.append(event)
+        designs += [event["covariates"], *(link["coding"] for link in event["links"] if link["coding"])]
+    for part in parts:
+        words = [token.text for token in tokenize(part["formula"])]
+        if "%in%" in words:
+            part["formula"] = " ".join("in" if word == "%in%" else word for word in words)
+    for design in designs:
+        design["aliases"] = []
+        for factor in design["factors"]:
+            factor |= {"boolean": False, "pi": False}
+    return saved
 
 
 def _check_format(version: Any) -> None:
@@ -74,6 +100,22 @@ def _require(condition: Any, what: str) -> None:
 
 def _texts(values: Any) -> tuple[str, ...]:
     return tuple(map(str, values))
+
+
+def _write_reading(reading: Reading) -> dict[str, Any]:
+    return {
+        "missing_codes": [{"column": name, "codes": list(codes)} for name, codes in reading.codes],
+        "copies": reading.copies,
+        "verbatim": reading.verbatim,
+    }
+
+
+def _read_reading(saved: Mapping[str, Any]) -> Reading:
+    return Reading(
+        codes=tuple((str(item["column"]), tuple(map(float, item["codes"]))) for item in saved["missing_codes"]),
+        copies=options.choice("copies", saved["copies"], ("allowed", "judged", "refused")),
+        verbatim=options.flag("verbatim", saved["verbatim"]),
+    )
 
 
 def _write_marker(marker: Marker) -> dict[str, Any]:
@@ -179,34 +221,64 @@ def _write_design(design: Design) -> dict[str, Any]:
                 "expression": factor.expression.text,
                 "levels": factor.levels and list(factor.levels),
                 "learned": [list(dict(factor.learned)[node.text]) for node in _transforms(factor.expression)],
+                "boolean": factor.boolean,
+                "pi": PI in factor.expression.walk(),
             }
             for factor in design.factors
         ],
         "columns": [
-            {"name": name, "product": [{"factor": factor, "part": part} for factor, part in product]}
+            {"name": name, "product": _write_product(product)}
             for name, product in zip(design.columns, design.products, strict=True)
+        ],
+        "aliases": [
+            {
+                "name": alias.name,
+                "product": _write_product(alias.product),
+                "others": [{"weight": weight, "product": _write_product(product)} for weight, product in alias.others],
+                "tolerance": alias.tolerance,
+            }
+            for alias in design.aliases
         ],
     }
 
 
+def _write_product(product: Product) -> list[dict[str, int]]:
+    return [{"factor": factor, "part": part} for factor, part in product]
+
+
 def _read_factor(saved: Mapping[str, Any]) -> Factor:
     expression = parse_expression(saved["expression"])
+    if options.flag("pi", saved["pi"]):
+        expression = with_pi(expression)
     check_factor(expression.args[0] if expression.op == "offset" else expression)
     learned = {}
     for node, numbers in zip(_transforms(expression), saved["learned"], strict=True):
         learned[node.text] = tuple(map(float, numbers))
         _require(bases.plausible(node, learned[node.text]), f"the numbers that fix {node.text}")
     levels = None if saved["levels"] is None else _texts(saved["levels"])
-    return Factor(expression, levels, tuple(sorted(learned.items())))
+    return Factor(expression, levels, tuple(sorted(learned.items())), options.flag("boolean", saved["boolean"]))
 
 
 def _read_design(saved: Mapping[str, Any]) -> Design:
     factors = tuple(_read_factor(factor) for factor in saved["factors"])
+
+    def product(column: Mapping[str, Any]) -> Product:
+        pairs = tuple((int(item["factor"]), int(item["part"])) for item in column["product"])
+        _require(all(0 <= i < len(factors) and 0 <= part < factors[i].width for i, part in pairs), "a design's column")
+        return pairs
+
     columns = saved["columns"]
-    products = tuple(tuple((int(item["factor"]), int(item["part"])) for item in c["product"]) for c in columns)
-    fits = all(0 <= i < len(factors) and 0 <= part < factors[i].width for product in products for i, part in product)
-    _require(fits and len(columns) <= MAX_COLUMNS, "the columns of a design")
-    return Design(_texts(column["name"] for column in columns), factors, products)
+    _require(len(columns) + len(saved["aliases"]) <= MAX_COLUMNS, "the columns of a design")
+    aliases = tuple(
+        Alias(
+            name=str(alias["name"]),
+            product=product(alias),
+            others=tuple((float(other["weight"]), product(other)) for other in alias["others"]),
+            tolerance=float(alias["tolerance"]),
+        )
+        for alias in saved["aliases"]
+    )
+    return Design(_texts(column["name"] for column in columns), factors, tuple(map(product, columns)), aliases)
 
 
 def cohort_to_dataset(cohort: Cohort) -> xr.Dataset:

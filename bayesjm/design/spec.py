@@ -1,8 +1,9 @@
 """What a model is, apart from its data and priors. It holds no subject's rows or ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from bayesjm.design.columns import Reading
 from bayesjm.design.encoding import Design, Grouping
 
 type Support = Literal["real", "positive", "unit", "count", "binary", "trials"]
@@ -101,6 +102,7 @@ class Spec:
     correlated: bool  # whether the effects of different markers may correlate
     levels: tuple[tuple[str, tuple[str, ...]], ...] = ()  # of each categorical covariate; the others are numbers
     varying: tuple[str, ...] = ()  # the columns that change within a subject
+    reading: Reading = field(default_factory=Reading)  # of tables for prediction
 
     @property
     def effects(self) -> tuple[str, ...]:

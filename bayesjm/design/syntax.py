@@ -5,7 +5,7 @@ import difflib
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from bayesjm.errors import FormulaError
@@ -24,8 +24,8 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _ESCAPE = re.compile(r"\\(?:[nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|(.))")
-# R's operators, as the Python ones that have the same precedence.
-_PYTHON = {"^": "**", "&": "and", "|": "or", "!": "not", "%in%": "in", "TRUE": "True", "FALSE": "False"}
+# R's operators, as the Python ones that have the same precedence. %in% binds more tightly, so it gets brackets too.
+_PYTHON = {"^": "**", "&": "and", "|": "or", "!": "not", "TRUE": "True", "FALSE": "False"}
 _WORDS = {"and", "or", "not", "in", "True", "False", "TRUE", "FALSE"}
 _OPERATORS: dict[type, str] = {
     ast.Add: "+",
@@ -42,7 +42,7 @@ _OPERATORS: dict[type, str] = {
     ast.Eq: "==",
     ast.NotEq: "!=",
     ast.USub: "negative",
-    ast.UAdd: "I",
+    ast.UAdd: "positive",
     ast.Not: "not",
 }
 _ONE_ARGUMENT = "I log log2 log10 log1p exp expm1 sqrt abs sin cos floor ceiling logit expit center offset"
@@ -85,6 +85,7 @@ class Expression:
     args: tuple["Expression", ...] = ()
     value: Any = None  # a column's name or a constant
     options: tuple[tuple[str, Any], ...] = ()  # constants, and tuples of them
+    boolean: bool = field(default=False, compare=False)  # of a column: whether the table holds it as True and False
 
     @property
     def label(self) -> str:
@@ -98,6 +99,21 @@ class Expression:
         yield self
         for arg in self.args:
             yield from arg.walk()
+
+    def results(self) -> list["Expression"]:
+        """The parts whose values, and so whose type, this has: ``I(a)`` gives a, and ``ifelse(test, a, b)`` a or b."""
+        passed_on = {"I": self.args, "ifelse": self.args[1:]}.get(self.op)
+        return [result for arg in passed_on for result in arg.results()] if passed_on else [self]
+
+
+PI = Expression("constant", "pi", value=math.pi)
+
+
+def with_pi(expression: Expression) -> Expression:
+    """The expression with ``pi`` as the number. As parsed, it is a column like any other name."""
+    if expression == column("pi"):
+        return PI
+    return replace(expression, args=tuple(map(with_pi, expression.args)))
 
 
 def column(name: str) -> Expression:
@@ -146,12 +162,59 @@ def spell(tokens: Sequence[Token]) -> str:
     return re.sub(r"(?<=\() | (?=[),])|(?<=\w) (?=\()", "", " ".join(token.text for token in tokens))
 
 
+def closing(tokens: Sequence[Token], opening: int) -> int:
+    """The position of the bracket that closes the one at ``opening``."""
+    depth = 0
+    for position in range(opening, len(tokens)):
+        depth += (tokens[position].text in "([") - (tokens[position].text in ")]")
+        if depth == 0:
+            return position
+    raise FormulaError(f"The brackets in {spell(tokens)!r} do not match.")
+
+
+def _operand_end(tokens: Sequence[Token], start: int) -> int:
+    """The position after the operand that begins at ``start``, with its signs and its powers."""
+    position = start
+    while position < len(tokens) and tokens[position].text in ("+", "-"):
+        position += 1
+    if position == len(tokens) or tokens[position].text in ("!", "not", "and", "or", "in"):
+        return position
+    position += tokens[position].kind != "symbol"
+    if position < len(tokens) and tokens[position].text in "([":
+        position = closing(tokens, position) + 1
+    if position < len(tokens) and tokens[position].text in ("^", "**"):
+        return _operand_end(tokens, position + 1)
+    return position
+
+
+def _bracket_memberships(tokens: Sequence[Token]) -> list[Token]:
+    """``a * b %in% c`` as ``a * (b %in% c)``. In R only a power and a sign bind more tightly than %in%."""
+    tokens = list(tokens)
+    while operators := [k for k, token in enumerate(tokens) if token.text == "%in%"]:
+        operator = operators[0]
+        starts = (k for k in range(operator) if not _follows_operand(tokens, k) and _operand_end(tokens, k) == operator)
+        start = next(starts, operator)
+        end = _operand_end(tokens, operator + 1)
+        inside = [*tokens[start:operator], Token("name", "in"), *tokens[operator + 1 : end]]
+        tokens[start:end] = [Token("symbol", "("), *inside, Token("symbol", ")")]
+    return tokens
+
+
+def _follows_operand(tokens: Sequence[Token], position: int) -> bool:
+    """Whether a sign at this position would be a sum or a difference."""
+    if position == 0 or tokens[position - 1].text in ("not", "and", "or", "in"):
+        return False
+    return tokens[position - 1].kind != "symbol" or tokens[position - 1].text in ")]"
+
+
 def parse_expression(source: str | Sequence[Token]) -> Expression:
     """Parse and vet an expression. Nothing is evaluated, here or later, by Python's own interpreter."""
     tokens = tokenize(source) if isinstance(source, str) else source
+    if sum(token.text in ("%in%", "^", "**") for token in tokens) > MAX_DEPTH:
+        raise FormulaError(f"An expression chains more operations than the limit of {MAX_DEPTH}.")
     names: dict[str, str] = {}
     code = []
-    for kind, text in tokens:
+    for kind, text in _bracket_memberships(tokens):
         if kind == "quoted" or (kind == "name" and text not in _WORDS):
             if kind == "quoted" and text[1:-1].isidentifier() and text[1:-1] not in _WORDS:
                 text = text[1:-1]
@@ -163,7 +226,9 @@ def parse_expression(source: str | Sequence[Token]) -> Expression:
             code.append(_PYTHON.get(text, text))
     try:
         tree = ast.parse(" ".join(code), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        if "positional argument follows" in str(error):
+            raise FormulaError(f"In {spell(tokens)!r}, name every argument that follows a named one.") from None
         raise FormulaError(
             f"Cannot read {spell(tokens)!r}. Is an operator missing? A column name with spaces needs backticks."
         ) from None
@@ -178,7 +243,8 @@ def parse_expression(source: str | Sequence[Token]) -> Expression:
     if level:
         raise FormulaError(f"An expression chains more operations than the limit of {MAX_DEPTH}.")
     expression = _convert(tree)
-    for inner in list(expression.walk())[1:]:
+    releveled = expression.op == "relevel" and expression.args[0].op in CATEGORIES  # relevel(factor(x), "b")
+    for inner in list(expression.walk())[1 + releveled :]:
         if inner.op in _OUTERMOST:
             raise FormulaError(f"{inner.text} must stand alone, not inside {expression.text}.")
     return expression
@@ -228,6 +294,8 @@ def _call(written: str, node: ast.Call, text: str) -> Expression:
             f"{written}() is not allowed in a formula.{suggest(name, _FUNCTIONS)} "
             f"The functions are {', '.join(_FUNCTIONS)}."
         )
+    if name == "Surv":
+        return _operation(name, text, _surv_arguments(node, text))
     fewest, most, allowed = _FUNCTIONS[name]
     if not fewest <= len(node.args) <= most + len(allowed):
         raise FormulaError(f"{text} has the wrong number of unnamed arguments: {name}() needs {fewest}.")
@@ -240,8 +308,33 @@ def _call(written: str, node: ast.Call, text: str) -> Expression:
     return replace(_operation(name, text, node.args[:most]), options=tuple(options.items()))
 
 
+def _surv_arguments(node: ast.Call, text: str) -> list[ast.expr]:
+    """The times and the status. As in R, the unnamed arguments take the places that the named ones leave."""
+    places = ("time", "time2", "event")
+    given: dict[str, ast.expr] = {}
+    for keyword in node.keywords:
+        if keyword.arg not in (*places, "type") or keyword.arg in given:
+            raise FormulaError(f"Cannot use {keyword.arg}= in {text}: Surv() takes time, time2 and event, once each.")
+        given[keyword.arg] = keyword.value
+    free = [place for place in places if place not in given]
+    given |= zip(free, node.args, strict=False)
+    arguments = [given[place] for place in places if place in given]
+    if len(node.args) > len(free) or "time" not in given or len(arguments) < 2:
+        raise FormulaError(
+            f"{text} has the wrong number of arguments. Write Surv(time, status) or Surv(entry, time, status)."
+        )
+    if "type" in given and _constant(given["type"]) != ("right" if len(arguments) == 2 else "counting"):
+        raise FormulaError(f"Cannot fit {text}: only right censoring and delayed entry are supported.")
+    return arguments
+
+
 def _option(node: ast.expr) -> Any:
     match node:
+        case ast.Call(func=ast.Name(id="contr.treatment"), args=[ast.Constant(value=int() as number)]):
+            raise FormulaError(
+                f"In R, contr.treatment({number}) counts the levels, and in formulaic it names the reference. "
+                "Write C(x), or C(x, ref=...) for another reference."
+            )
         case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Call(func=ast.Name(id="c"), args=items, keywords=[]):
             return tuple(_constant(item) for item in items)
         case (

@@ -18,6 +18,7 @@ from bayesjm.errors import DataError, FormulaError
 _INVERSE: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "I": np.asarray,
     "negative": np.negative,
+    "positive": np.positive,
     "log": np.exp,
     "log2": np.exp2,
     "log10": lambda y: 10.0**y,
@@ -53,8 +54,18 @@ def to_tables(spec: Spec, cohort: Cohort) -> tuple[pd.DataFrame, pd.DataFrame | 
     columns = {name: _whole_if_possible(values) for name, values in responses.items()}
     visits = _with_ids(frame if spec.event is None else cohort.visits, spec.group, cohort.ids[cohort.subject], columns)
     if spec.event is None:
-        return visits, None
-    return visits, _with_ids(cohort.subjects, spec.group, cohort.ids, _outcome(spec.event, cohort))
+        return _with_booleans(spec, visits), None
+    subjects = _with_ids(cohort.subjects, spec.group, cohort.ids, _outcome(spec.event, cohort))
+    return _with_booleans(spec, visits), _with_booleans(spec, subjects)
+
+
+def _with_booleans(spec: Spec, table: pd.DataFrame) -> pd.DataFrame:
+    """A cohort holds a boolean as 0 and 1, which a formula would code as a number."""
+    designs = [design for marker in spec.markers for design in marker.designs]
+    designs += [spec.event.covariates] if spec.event else []
+    factors = [factor for design in designs for factor in design.factors if factor.boolean]
+    names = {part.value for factor in factors for part in factor.expression.results() if part.op == "column"}
+    return table.astype({name: "boolean" if table[name].hasnans else bool for name in names if name in table})
 
 
 def _with_ids(frame: pd.DataFrame, group: str, ids: pd.Index, more: Mapping[str, Any]) -> pd.DataFrame:

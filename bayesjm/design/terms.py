@@ -10,7 +10,7 @@ from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
 
 from bayesjm.design import bases
-from bayesjm.design.syntax import Expression, Token, parse_expression, spell
+from bayesjm.design.syntax import Expression, Token, closing, parse_expression, spell
 from bayesjm.errors import FormulaError
 
 MAX_FACTORS = 200
@@ -41,16 +41,6 @@ class Terms:
             for name in names
             if "[b]" not in name
         ]
-
-
-def closing(tokens: Sequence[Token], opening: int) -> int:
-    """The position of the bracket that closes the one at ``opening``."""
-    depth = 0
-    for position in range(opening, len(tokens)):
-        depth += (tokens[position].text in "([") - (tokens[position].text in ")]")
-        if depth == 0:
-            return position
-    raise FormulaError(f"The brackets in {spell(tokens)!r} do not match.")
 
 
 def check_factor(factor: Expression) -> None:
@@ -108,6 +98,8 @@ def _skeleton(tokens: Sequence[Token]) -> tuple[tuple[Expression, ...], str]:
             position = end
         elif text in ("+", "-", "*", "/", ":", "(", ")", "**", "^") or re.fullmatch("[0-9]", text):
             parts.append("**" if text == "^" else text)
+        elif text == "%in%":
+            raise FormulaError(f"In {spell(tokens)!r}, write a:b for b within a, or I(x %in% c(1, 2)) for a test.")
         elif text in ("|", "||"):
             raise FormulaError(f"In {spell(tokens)!r}, add each random term in its own brackets: + (1 + t | id).")
         else:
