@@ -1,6 +1,7 @@
 """Sums and interactions of factors. formulaic does the algebra and chooses the coding, on stand-in names."""
 
 import ast
+import itertools
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ class Terms:
         """Blocks of columns with full rank: each factor of a block, and whether it leaves out its first level."""
         if not categorical:
             return [[(factor, False) for factor in product] for product in self.products]
+        self._refuse_lost_margins(set(categorical))
         example = {
             f"f{i}": pd.Categorical(["a", "b"]) if i in categorical else [1.0, 2.0] for i in range(len(self.factors))
         }
@@ -41,6 +43,37 @@ class Terms:
             for name in names
             if "[b]" not in name
         ]
+
+    def _refuse_lost_margins(self, categorical: set[int]) -> None:
+        """Refuse terms such as ``a:t + a:b``, to which R and formulaic give different models.
+
+        A factor with a column for every level brings in the term without it: a:b holds a. R leaves out b's first level
+        whenever a is part of an earlier term, even of a:t, which does not hold a.
+        """
+        terms = [frozenset(product) for product in sorted(self.products, key=len)]
+        in_r: set[frozenset[int]] = set()
+        lacks_intercept = frozenset() not in terms
+        for position, term in enumerate(terms):
+            earlier = [frozenset(), *terms[:position]]
+            every_level = {i for i in term & categorical if not any(term - {i} <= other for other in earlier)}
+            if lacks_intercept and term & categorical:  # the first factor stands in for it
+                every_level.add(min(term & categorical))
+                lacks_intercept = False
+            in_r |= _margins(term, every_level)
+        for term in terms:
+            if lost := _margins(term, term & categorical) - in_r:
+                whole, margin = (":".join(self.factors[i].text for i in sorted(t)) for t in (term, min(lost, key=len)))
+                raise FormulaError(
+                    f"The formula has {whole} without {margin or 'an intercept'}. The interaction would "
+                    f"bring that term in here, but not in R. Add + {margin or 1}, or write the "
+                    "columns that you want as products inside I()."
+                )
+
+
+def _margins(term: frozenset[int], removable: Collection[int]) -> set[frozenset[int]]:
+    """The term less any choice of these factors."""
+    choices = (itertools.combinations(removable, size) for size in range(len(removable) + 1))
+    return {term.difference(removed) for removed in itertools.chain(*choices)}
 
 
 def check_factor(factor: Expression) -> None:
@@ -104,6 +137,10 @@ def _skeleton(tokens: Sequence[Token]) -> tuple[tuple[Expression, ...], str]:
             raise FormulaError(f"In {spell(tokens)!r}, add each random term in its own brackets: + (1 + t | id).")
         else:
             raise FormulaError(f"{text} cannot stand alone in {spell(tokens)!r}. Put arithmetic inside I(): I(x / 10).")
+        if (text == "0" or parts[-2:] == ["-", "1"]) and parts.count("(") > parts.count(")"):
+            raise FormulaError(
+                f"In {spell(tokens)!r}, remove the intercept outside the brackets. Put arithmetic inside I(): I(t - 1)."
+            )
         position += 1
     if sum(part in "+-*/:" for part in parts) > MAX_FACTORS:
         raise FormulaError(f"The formula has more operators than the limit of {MAX_FACTORS}.")
