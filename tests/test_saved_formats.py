@@ -6,8 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import bayesjm as bj
+from bayesjm.design.evaluate import evaluate
+from bayesjm.design.formula import parse_marker
+from bayesjm.design.serial import spec_from_dict
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -53,3 +57,10 @@ def test_format_1_keeps_its_meaning(name):
         survival = fit.predict_survival(visits, subjects, landmark=2, times=[4], random_seed=1)
         error = survival["sd"] * np.sqrt(2 / 40)  # both means are of 40 draws
         assert np.all(np.abs(survival["mean"] - expected["survival"]) < 4 * error)
+
+
+def test_format_1_keeps_the_precedence_of_in_on_the_left_side():
+    saved = json.loads(xr.load_datatree(SAVED / "format1_formulas.nc").attrs["bayesjm"])["spec"]
+    saved["markers"][0]["formula"] = "I(a + b %in% c(2)) ~ t + (1 | id)"
+    response = parse_marker(spec_from_dict(saved).markers[0].formula).response[0]
+    assert evaluate(response, {"a": np.array([1.0, 1.0]), "b": np.array([1.0, 2.0])}).tolist() == [1, 0]

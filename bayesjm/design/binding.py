@@ -36,7 +36,7 @@ def _bind(factor: Expression, tables: Sequence[Table]) -> Expression:
         check_factor(factor.args[0] if factor.op == "offset" else factor)
     reference = dict(factor.options).get("ref")
     if factor.op == "relevel" and isinstance(reference, float):
-        factor = replace(factor, options=(("ref", _reference(factor, reference, tables)),))
+        factor = replace(factor, reference=_reference(factor, reference, tables))
     return _mark_booleans(factor, tables)
 
 

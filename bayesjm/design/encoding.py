@@ -46,7 +46,7 @@ class Factor:
                 raise DataError(f"{expression.text} does not list {few(unlisted)}, found in the data.")
             levels.sort(key=order.index)
         if "ref" in options:
-            reference = label(options["ref"])
+            reference = expression.reference or label(options["ref"])
             if reference not in levels:
                 raise DataError(f"In {expression.text}, no row has {reference!r}. The levels are {few(levels, 10)}.")
             levels.sort(key=lambda level: level != reference)

@@ -71,9 +71,11 @@ def _is_far(code: float, rest: np.ndarray, subjects: int) -> bool:
 
 
 def _is_heaped(code: float, rest: np.ndarray, subjects: pd.Series) -> bool:
-    """Whether the code lies among the other values, but far more subjects have it than any value near it."""
+    """Whether far more subjects have the code than any value near it."""
     place = int(np.searchsorted(rest, code))
-    if not 0 < place < len(rest) or len(rest) < 4 * _NEIGHBOURS or set(label(abs(code))) != {"9"} or code == -9:
+    if code == -9 or set(label(abs(code))) != {"9"} or len(rest) < 4 * _NEIGHBOURS:
+        return False
+    if code == 99 and place == len(rest):  # the ceiling of a percentile or of an age
         return False
     neighbours = rest[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
     return bool(subjects[code] > 5 * subjects.loc[neighbours].max())

@@ -85,6 +85,8 @@ class Expression:
     args: tuple["Expression", ...] = ()
     value: Any = None  # a column's name or a constant
     options: tuple[tuple[str, Any], ...] = ()  # constants, and tuples of them
+    # What the tables add, in training only.
+    reference: str | None = field(default=None, compare=False)  # of relevel(x, 2): the level that the number means
     boolean: bool = field(default=False, compare=False)  # of a column: whether the table holds it as True and False
 
     @property
