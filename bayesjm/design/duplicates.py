@@ -18,13 +18,12 @@ _FINE = 0.05  # a response is finely measured if two rows share a value less oft
 
 def could_repeat(cohort: Cohort) -> bool:
     """Whether some subject has two rows with the same time and covariates, which might then agree by chance."""
-    rows = _distinct_rows(cohort)
-    return bool((rows["copies"] > 1).any() or rows["occasion"].duplicated().any())
+    return bool(_occasions(cohort)[~np.isnan(cohort.y).all(axis=1)].duplicated().any())
 
 
 def check_copies(cohort: Cohort, table: Table, timed: bool) -> None:
     """Refuse the copies that the table's reading does not allow. ``timed`` says if the visits' times are known."""
-    if table.reading.copies == "allowed":
+    if table.reading.copies == "allowed" or not could_repeat(cohort):
         return
     rows = _distinct_rows(cohort)
     copied = rows[rows["copies"] > 1]
@@ -42,17 +41,21 @@ def check_copies(cohort: Cohort, table: Table, timed: bool) -> None:
         )
 
 
+def _occasions(cohort: Cohort) -> pd.DataFrame:
+    """Each visit's subject, time and covariates."""
+    return pd.DataFrame(dict(enumerate([cohort.subject, *(values for _, values in cohort.visits.items())])))
+
+
 def _distinct_rows(cohort: Cohort) -> pd.DataFrame:
-    """The distinct measurements and their numbers of copies. An occasion is a subject with a time and covariates."""
+    """The distinct measurements and their numbers of copies."""
 
     def codes(table: pd.DataFrame) -> np.ndarray:
         return table.groupby(list(table), dropna=False, observed=True, sort=False).ngroup().to_numpy()
 
-    occasions = pd.DataFrame(dict(enumerate([cohort.subject, *(values for _, values in cohort.visits.items())])))
     rows = pd.DataFrame(
         {
             "subject": cohort.subject,
-            "occasion": codes(occasions),
+            "occasion": codes(_occasions(cohort)),
             "response": codes(pd.DataFrame(np.hstack([cohort.y, cohort.trials]))),
             "position": cohort.source,
         }

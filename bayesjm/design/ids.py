@@ -12,6 +12,7 @@ from bayesjm.design.labels import count, few, label, refuse_placeholders, visibl
 from bayesjm.errors import DataError
 
 _WHOLE = re.compile(r"(-?\d+)\.0")
+_SUMMARIES = {"total", "totals", "subtotal", "grand total", "sum", "mean", "average"}
 
 
 def read_ids(table: Table, name: str) -> pd.Categorical:
@@ -25,6 +26,8 @@ def read_ids(table: Table, name: str) -> pd.Categorical:
         refuse_near_duplicates((visible(label(value)) for value in uniques), where)
     labels = [_key(value) for value in uniques]
     refuse_placeholders(labels, where, " If it is a real id, give that subject another.")
+    if summaries := [text for text in labels if text.casefold().removesuffix(":") in _SUMMARIES]:
+        raise DataError(f"{where} holds {few(summaries)}, which looks like a spreadsheet's summary. Remove that row.")
     return recode(codes, labels, [text for text in dict.fromkeys(labels) if text])
 
 

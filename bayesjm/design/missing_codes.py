@@ -20,9 +20,11 @@ def screen(values: np.ndarray, subject: np.ndarray, where: str, meant: Collectio
     ``meant`` holds the numbers that the formulas name, as in ``ifelse(x == -999, 0, x)``.
     """
     codes = [code for code in CODES if code not in meant]
+    rest = np.unique(values[~np.isnan(values) & ~np.isin(values, CODES)])
+    if not np.isin(values, codes).any():
+        return tuple(code for code in codes if _is_far(code, rest, 1))
     held = pd.DataFrame({"value": values, "subject": subject}).dropna().drop_duplicates()
     subjects = held["value"].value_counts().sort_index()  # a baseline value counts once, however many the visits
-    rest = np.setdiff1d(subjects.index, CODES)
     for code in codes:
         if code in subjects.index:
             if _is_far(code, rest, subjects[code]) or _is_heaped(code, rest, subjects):

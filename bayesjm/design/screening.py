@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from bayesjm.design import missing_codes
 from bayesjm.design.cohort import Cohort
@@ -42,8 +43,8 @@ def _screen_codes(
         expressions += [] if survival.causes else [survival.formula.status]  # else the user has listed every value
         roles = survival.roles | roles
     else:  # the rows without a response are not used
-        responses = [name for response in plan.responses for name in response.roles]
-        tables = [table.take(~table.blank(responses)) for table in tables]
+        responses = [tables[0].read(name, role) for each in plan.responses for name, role in each.roles.items()]
+        tables = [tables[0].take(~np.all([pd.isna(values) for values in responses], axis=0))]
     known: dict[str, tuple[float, ...]] = {}
     for table in tables:
         subject = read_ids(table, plan.group).codes

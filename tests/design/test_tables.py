@@ -133,6 +133,7 @@ def same(table):
         (one("year", None), same, r"'year' is missing for 1 visit of 1 subject \(id 1\).*missing='drop'"),
         (one("id", None), same, r"'id' is missing for 1 row of data \(position 1"),
         (one("id", "."), same, "looks like a missing value"),
+        (one("id", "Total"), same, "spreadsheet's summary"),
         (one("id", " 1"), same, "differ only by case or spaces"),
         (one("id", 999), same, r"no row for 1 subject with visits \(id 999\)"),
         (one("year", 50), same, r"visits after.*1 subject \(id 1\)"),
