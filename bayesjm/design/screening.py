@@ -51,6 +51,7 @@ def _screen_codes(
         for name in dict.fromkeys(name for each in expressions if not _is_factor(each) for name in each.variables):
             if name in table and isinstance(values := table.read(name, roles[name]), np.ndarray):
                 meant = [number for each in expressions for number in _compared_with(name, each)]
+                meant += [-9.0] if name == plan.time else []  # a screening visit may well be on day -9
                 codes = missing_codes.screen(values, subject, f"{name!r} in {table.title}", meant)
                 if not np.isnan(values).all():
                     known[name] = tuple(code for code in codes if code in known.get(name, codes))

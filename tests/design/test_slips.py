@@ -64,6 +64,9 @@ def test_one_subject_doubled_among_repeated_measurements(glmm):
 def test_codes_for_missing(joint, visits, subjects, name, code):
     table = visits if name in visits else subjects
     table[name] = table[name].astype(float).mask(table.index == 3, code)
+    if (name, code) == ("year", -9):  # a visit before the start
+        assert joint(visits, subjects)[1].visits["year"].min() == -9
+        return
     with pytest.raises(DataError, match=f"'{name}' in .*data is {code} in 1 row, which {CODE}"):
         joint(visits, subjects, "log(bili) ~ year + albumin + (1 | id)", "Surv(years, death == 1) ~ age")
 
