@@ -21,8 +21,9 @@ def screen(values: np.ndarray, subject: np.ndarray, where: str, meant: Collectio
     """
     codes = [code for code in CODES if code not in meant]
     rest = np.unique(values[~np.isnan(values) & ~np.isin(values, CODES)])
+    later = [code for code in codes if code != -9]  # -9 is near enough to be asked for
     if not np.isin(values, codes).any():
-        return tuple(code for code in codes if _is_far(code, rest, 1))
+        return tuple(code for code in later if _is_far(code, rest, 1))
     held = pd.DataFrame({"value": values, "subject": subject}).dropna().drop_duplicates()
     subjects = held["value"].value_counts().sort_index()  # a baseline value counts once, however many the visits
     for code in codes:
@@ -30,7 +31,7 @@ def screen(values: np.ndarray, subject: np.ndarray, where: str, meant: Collectio
             if _is_far(code, rest, subjects[code]) or _is_heaped(code, rest, subjects):
                 raise _error(code, values, rest, where)
             rest = np.union1d(rest, [code])
-    return tuple(code for code in codes if code not in subjects.index and _is_far(code, rest, 1))
+    return tuple(code for code in later if code not in subjects.index and _is_far(code, rest, 1))
 
 
 def refuse_known(values: np.ndarray, codes: Collection[float], where: str) -> None:
