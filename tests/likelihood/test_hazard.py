@@ -168,7 +168,7 @@ def test_steps_and_kinks_in_time_also_at_each_subjects_own_time():
     start = np.linspace(0.3, 4, 25)
     problem = build(
         "y ~ t + pmax(t - start, 0) + abs(log(t + 1) - 0.5) + (1 + t | id)",
-        "Surv(stop, status) ~ I(t > start) + x:I(t > 1.7)",
+        "Surv(stop, status) ~ I(t > start) + I(x * (t > 1.7))",
         subjects=SUBJECTS.assign(start=start),
         association=[bj.Association("value", lag=0.4), "area"],
         **CONSTANT,
