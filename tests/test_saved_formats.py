@@ -64,3 +64,11 @@ def test_format_1_keeps_the_precedence_of_in_on_the_left_side():
     saved["markers"][0]["formula"] = "I(a + b %in% c(2)) ~ t + (1 | id)"
     response = parse_marker(spec_from_dict(saved).markers[0].formula).response[0]
     assert evaluate(response, {"a": np.array([1.0, 1.0]), "b": np.array([1.0, 2.0])}).tolist() == [1, 0]
+
+
+def test_format_1_keeps_the_error_of_single_precision():
+    """That fit took a dose of 0.7 in single precision to be below 0.7."""
+    record = json.loads((SAVED / "format1.json").read_text())
+    visits = pd.DataFrame(record["new_visits"]).astype({"dose32": "float32"})
+    predicted = bj.load(SAVED / "format1_formulas.nc").predict(visits, random_effects="zero")
+    assert predicted["mean"].tolist() == pytest.approx(record["format1_formulas"]["predict"])

@@ -39,7 +39,7 @@ def read_rows(
     Without ``need_id`` each row is its own subject. A covariate that was fixed within subjects in the fit, and that
     ``new`` lacks, is looked up by id in ``known``. The column of another grouping factor is read if it can be had.
     """
-    table = Table.of(new, "new")
+    table = Table.of(new, "new", spec.reading)
     chosen = [spec.markers[k] for k in markers]
     required = {name for marker in chosen for name in _design_variables(marker)}
     columns: dict[str, Values] = {}
@@ -102,8 +102,8 @@ def read_history(
     Of a later visit only the time is read. Without ``outcomes`` the columns of Surv() are never read: everyone enters
     at the origin and is censored at the landmark, or without one at their last visit.
     """
-    visits = Table.of(pd.DataFrame() if history is None else history, "history")
-    subjects = None if event_data is None else Table.of(event_data, "event_data")
+    visits = Table.of(pd.DataFrame() if history is None else history, "history", spec.reading)
+    subjects = None if event_data is None else Table.of(event_data, "event_data", spec.reading)
     plan = _plan(spec, outcomes)
     if len(visits):
         _require_markers(plan, visits)

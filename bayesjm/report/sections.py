@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesjm.checks.compare import Check
 from bayesjm.describe import Description
+from bayesjm.errors import DataError
 from bayesjm.inference.diagnostics import Diagnosis
 from bayesjm.report.html import Html, heading, join, lines, paragraphs, picture, table
 
@@ -65,7 +66,10 @@ def _effects(fit: "Fit") -> Html:
         infinite = fit._spec.distribution == "t" and any(marker.link == "log" for marker in markers)
         if infinite:
             note += " No marginal mean exists under a log link with t-distributed effects."
-        parts += [paragraphs([note]), table(fit.contrast(marginal=not infinite).drop(columns=["mean", "sd"]))]
+        try:
+            parts += [paragraphs([note]), table(fit.contrast(marginal=not infinite).drop(columns=["mean", "sd"]))]
+        except DataError:
+            parts.append(paragraphs(["Some contrasts need an empty cell. Choose others with fit.contrast(at=...)."]))
     return join(*parts) if len(parts) > 1 else Html("")
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesjm as bj
+from bayesjm.design.new import read_history, read_rows
 from bayesjm.errors import DataError
 
 TWICE = "merged or appended twice.*check_duplicates=False"
@@ -135,3 +136,18 @@ def test_invisible_characters_make_no_difference(joint, assert_same, visits, sub
     event = "Surv(years, status == 'dead') ~ sex"
     messy = joint(marked(visits, ["id", "bili"]), marked(subjects, ["id", "sex", "status"]), event=event)
     assert_same(messy, joint(visits, subjects, event=event))
+
+
+def test_tables_for_prediction_are_as_strict(joint, visits, subjects):
+    strict = joint(visits, subjects, "bili ~ year + age + (1 | id)")[0]
+    lenient = joint(visits, subjects, "bili ~ year + age + (1 | id)", check_codes=False, check_duplicates=False)[0]
+    history = pd.DataFrame({"id": 1, "year": [0.0, 1.0], "bili": [1.0, 2.0], "age": 50.0, "drug": "placebo"})
+    slips = [(history.assign(bili=[1, -999]), CODE), (history.assign(age=999), CODE), (pd.concat([history] * 2), TWICE)]
+    for table, message in slips:
+        with pytest.raises(DataError, match=message):
+            read_history(strict, table)
+        assert len(read_history(lenient, table).y) == len(table)
+    with pytest.raises(DataError, match=CODE):
+        read_rows(strict, history.head(1).assign(age=-99), markers=[0], need_id=False)
+    grid = pd.DataFrame({"year": np.arange(120), "age": 50})
+    assert len(read_rows(strict, grid, markers=[0], need_id=False)) == len(grid)
