@@ -172,7 +172,11 @@ def distinct(values: pd.Series, where: str) -> tuple[np.ndarray, list[Any]]:
         codes, uniques = used.codes, used.categories.tolist()
     else:
         try:
-            codes, found = pd.factorize(values)
+            if values.dtype == object:  # pandas 2.2 compares text only up to a NUL, unless a value is not text
+                codes, found = pd.factorize(np.append(values.to_numpy(), np.nan))
+                codes = codes[:-1]
+            else:
+                codes, found = pd.factorize(values)
         except (TypeError, NotImplementedError):
             raise DataError(f"{where} must hold one number or one label in each row.") from None
         uniques = found.tolist()
