@@ -29,9 +29,8 @@ def saved_alone(fit, folder):
     return bj.load(folder / "bare.nc")
 
 
-def assert_same_to_well_within_monte_carlo_error(bare, full, draws):
+def assert_means_well_within_monte_carlo_error(bare, full, draws):
     assert np.all(np.abs(bare["mean"] - full["mean"]) <= 0.5 * full["sd"] / np.sqrt(draws) + 1e-4)
-    np.testing.assert_allclose(bare["sd"], full["sd"], rtol=0.5 / np.sqrt(2 * draws), atol=1e-3)
 
 
 PBC = {
@@ -66,13 +65,17 @@ def test_no_number_is_one_patients_and_predictions_stay(case, tmp_path):
     landmark = subjects.entry.median() + 2
     alive = subjects.query("entry < @landmark < years")[:10].drop(columns=["years", "death"])
     history = visits[visits.id.isin(alive.id) & (visits.year <= landmark)]
-    for ask in (
-        lambda each: each.predict_survival(
-            history, alive, landmark=landmark, times=landmark + np.array([1, 4, 9]), draws=200, random_seed=1
-        ),
-        lambda each: each.predict(visits, random_effects="zero"),
-    ):
-        assert_same_to_well_within_monte_carlo_error(ask(bare), ask(fit), draws=200)
+    question = {"landmark": landmark, "times": landmark + np.array([1, 4, 9]), "draws": 200}
+    ours, full, reseeded = (
+        each.predict_survival(history, alive, **question, random_seed=seed)
+        for each, seed in [(bare, 1), (fit, 1), (fit, 2)]
+    )
+    assert_means_well_within_monte_carlo_error(ours, full, draws=200)
+    # The draws of a probability are far from normal, so another seed measures the Monte Carlo error of their SD.
+    assert np.linalg.norm(ours["sd"] - full["sd"]) < np.linalg.norm(reseeded["sd"] - full["sd"]) / 2
+    ours, full = (each.predict(visits, random_effects="zero") for each in (bare, fit))
+    assert_means_well_within_monte_carlo_error(ours, full, draws=200)
+    np.testing.assert_allclose(ours["sd"], full["sd"], rtol=0.5 / np.sqrt(2 * 200))
 
 
 def test_knots_that_were_typed_or_that_many_share_give_identical_predictions(tmp_path):
