@@ -16,6 +16,7 @@ from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
 from bayesjm.likelihood.reported import set_covariance
 
 _POINTS = 4000  # at which the old and the new linear predictors are matched
+_MOST_SHIFT = 0.25  # of a marker's mean curve, in posterior SDs
 
 
 def without_subjects(
@@ -50,7 +51,13 @@ def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.nda
             visit = np.sort(rng.permutation(np.flatnonzero(~np.isnan(cohort.y[:, k])))[:_POINTS])
             part = cohort.keep_visits(visit)
             part = part.take(np.unique(part.subject))
-            _match(old.visit_rows(part, k), before, new.visit_rows(part, k), moved, list(new.layout.markers[k].beta))
+            old_rows, new_rows = old.visit_rows(part, k), new.visit_rows(part, k)
+            _match(old_rows, before, new_rows, moved, list(new.layout.markers[k].beta))
+            if _largest_shift(old_rows, before, new_rows, moved) > _MOST_SHIFT:
+                raise ValueError(
+                    f"With its knots rounded, {old_marker.formula!r} would not give the same curve. Give the formula "
+                    "an intercept, or type round knots= and Boundary.knots= in it, and fit again."
+                )
     curves_moved = any(a.fixed != b.fixed for a, b in zip(old.spec.markers, new.spec.markers, strict=True))
     if old.spec.event and (curves_moved or old.spec.event != new.spec.event):
         subject, time = _hazard_points(old.spec.event, cohort, rng)
@@ -109,3 +116,12 @@ def _match(old: Rows, old_thetas: np.ndarray, new: Rows, new_thetas: np.ndarray,
     inverse = np.linalg.pinv(matrix / lengths, rtol=1e-8) / lengths[:, None]
     for old_theta, new_theta in zip(old_thetas, new_thetas, strict=True):
         new_theta[free] += inverse @ (linear_predictor(old, old_theta, b) - linear_predictor(new, new_theta, b))
+
+
+def _largest_shift(old: Rows, old_thetas: np.ndarray, new: Rows, new_thetas: np.ndarray) -> float:
+    """Of the posterior mean of any row's η at b = 0, in its posterior SDs."""
+    b = np.zeros((len(new.constant), new.uses.shape[1] - 1))
+    some = slice(None, None, len(old_thetas) // 200 + 1)
+    before = np.array([linear_predictor(old, theta, b) for theta in old_thetas[some]])
+    after = np.array([linear_predictor(new, theta, b) for theta in new_thetas[some]])
+    return float(np.max(np.abs(np.mean(after - before, axis=0)) / np.maximum(before.std(axis=0), 1e-300)))

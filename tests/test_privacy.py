@@ -150,3 +150,28 @@ def test_a_report_allows_a_rare_level_and_names_no_cluster(tmp_path):
     bj.Fit(fit._likelihood, fit._problem, fit._draws, fit._description).report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "Atlantis" in page and "one intercept of eye" in page and "patient " not in page
+
+
+@pytest.mark.parametrize("term", ["poly(grade, 2)", "I(flag * t)", "ns(age, 3)"])
+def test_a_term_that_rests_on_one_subject_is_refused(term, tmp_path):
+    alone = SUBJECTS.flag == 1
+    subjects = SUBJECTS.assign(
+        grade=np.where(alone, 3, 1 + SUBJECTS.id % 2), age=np.where(alone, 103, 40 + SUBJECTS.id / 2)
+    )
+    fit = bj.glmm(f"y ~ t + {term} + (1 | id)", VISITS[["id", "t", "y"]].merge(subjects)).fit(**SHORT)
+    with pytest.raises(ValueError, match="rest on one subject"):
+        saved_alone(fit, tmp_path)
+
+
+def test_a_cause_with_one_event_is_refused(tmp_path):
+    subjects = SUBJECTS.assign(status=SUBJECTS.status.mask(SUBJECTS.flag == 1, 2))
+    fit = bj.joint("y ~ t + (1 | id)", "Surv(stop, status) ~ 1", VISITS, subjects, time="t", causes=[1, 2]).fit(**SHORT)
+    with pytest.raises(ValueError, match="'2' for only 1 of the subjects"):
+        saved_alone(fit, tmp_path)
+
+
+def test_a_curve_that_rounded_knots_would_move_is_refused(tmp_path):
+    """Without an intercept, a natural spline is 0 at its first knot."""
+    data = VISITS[["id", "t", "y"]].assign(age=lambda d: 40.37 + d.id / 2, y=lambda d: d.y + 20)
+    with pytest.raises(ValueError, match="would not give the same curve"):
+        saved_alone(bj.glmm("y ~ 0 + ns(age, 3) + (1 | id)", data).fit(**SHORT), tmp_path)

@@ -8,10 +8,11 @@ import pandas as pd
 from bayesjm.design.labels import count, few, label
 from bayesjm.errors import DataError
 
-_SIZES = (77, 88, 98, 99, 99.9, 99.99, 777, 888, 997, 998, 999, 999.9, 999.99, 7777, 8888, 9998, 9999, 9999.9)
-_SIZES_OF_NINES = (99999, 999999, 9999999, 99999999, 999999999)
+_SIZES = (77, 88, 98, 99, 99.9, 99.99, 777, 888, 997, 998, 999, 999.9, 999.99, 7777, 8888, 9997, 9998, 9999)
+_SIZES_OF_NINES = (9999.9, 9999.99, 99999, 999999, 9999999, 99999999, 999999999)
 CODES = (-9.0, *(float(sign * size) for size in (*_SIZES, *_SIZES_OF_NINES) for sign in (-1, 1)))  # nearest to 0 first
 _NEIGHBOURS = 5
+_COMPANIONS = (-8, -7, -6, 96, 97, 995, 996, 9995, 9996)  # surveys count down from a code for other kinds of missing
 
 
 def screen(values: np.ndarray, subject: np.ndarray, where: str, meant: Collection[float]) -> tuple[float, ...]:
@@ -21,6 +22,8 @@ def screen(values: np.ndarray, subject: np.ndarray, where: str, meant: Collectio
     """
     codes = [code for code in CODES if code not in meant]
     rest = np.unique(values[~np.isnan(values) & ~np.isin(values, CODES)])
+    if rest.size and np.isin(values, (-9, 99, 999, 9999)).any():
+        rest = np.setdiff1d(rest, _COMPANIONS) if _stand_apart(rest) else rest
     later = [code for code in codes if code != -9]  # -9 is near enough to be asked for
     if not np.isin(values, codes).any():
         return tuple(code for code in later if _is_far(code, rest, 1))
@@ -54,6 +57,14 @@ def refuse_among_words(levels: Iterable[str], where: str) -> None:
             f"{where} holds {few(numbered)}, which looks like a code for a missing value. Make it one. "
             "If it is a real level, put the column in C()."
         )
+
+
+def _stand_apart(rest: np.ndarray) -> bool:
+    """Whether the values that might be further codes are no part of the column's own run of values."""
+    companion = np.isin(rest, _COMPANIONS)
+    if companion.all() or not companion.any():
+        return False
+    return bool(np.abs(rest[companion, None] - rest[~companion]).min() > 5)
 
 
 def _is_far(code: float, rest: np.ndarray, subjects: int) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.encoding import Design, Factor, Grouping
@@ -15,6 +16,7 @@ from bayesjm.design.labels import few, label
 from bayesjm.design.spec import Event, Marker, Spec
 
 FEWEST = 5  # subjects who must share a level or a value for it to single out none of them
+_MOST_LEVERAGE = 2 / 3  # one subject's share of what a design can learn of any combination of its coefficients
 _STEPS = 20  # at least, of the grid to which a knot is rounded, between it and the next knot
 
 
@@ -100,6 +102,9 @@ def _anonymous_marker(marker: Marker, rows: _Rows) -> Marker:
 
 
 def _anonymous_event(event: Event, cohort: Cohort, rows: _Rows) -> Event:
+    events = np.bincount(cohort.cause, minlength=1 + len(event.causes))[1:]
+    if events.min() < FEWEST:
+        raise _too_few(f"The event is {event.causes[events.argmin()]!r}", int(events.min()))
     if event.strata:
         sizes = np.bincount(event.strata.codes(cohort.subjects))
         if sizes.min() < FEWEST:
@@ -144,7 +149,26 @@ def _anonymous_design(design: Design, rows: _Rows) -> Design:
             values = holders.index.to_frame().iloc[holders.argmin()]
             where = " and ".join(f"{name!r} is {few([value])}" for name, value in zip(cells, values, strict=True))
             raise _too_few(where, holders.min())
+    _require_shared(design, rows)
     return replace(design, factors=tuple(_round_factor(factor, rows) for factor in design.factors))
+
+
+def _require_shared(design: Design, rows: _Rows) -> None:
+    """Refuse coefficients that rest on one subject, as they do on a value far from all the others."""
+    matrix = design.matrix(rows.frame)
+    if not matrix.size:
+        return
+    matrix = np.column_stack([np.ones(len(matrix)), matrix - matrix.mean(axis=0)])
+    basis = linalg.orth(matrix / np.maximum(np.linalg.norm(matrix, axis=0), 1e-300), rcond=1e-10)
+    # A subject's leverage is the largest eigenvalue of its block of the hat matrix, and so at most that block's trace.
+    trace = np.bincount(rows.subject, np.sum(basis**2, axis=1))
+    for subject in np.flatnonzero(trace > _MOST_LEVERAGE):
+        if np.linalg.norm(basis[rows.subject == subject], 2) ** 2 > _MOST_LEVERAGE:
+            raise ValueError(
+                f"The terms in {few(design.variables)} rest on one subject, whose values lie apart from all the "
+                "others, so the file would identify subjects. Cap or merge that value, or simplify the term, and fit "
+                "again."
+            )
 
 
 def _cells(design: Design, rows: _Rows) -> Iterator[dict[str, pd.Series]]:

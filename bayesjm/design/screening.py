@@ -52,10 +52,22 @@ def _screen_codes(
             if name in table and isinstance(values := table.read(name, roles[name]), np.ndarray):
                 meant = [number for each in expressions for number in _compared_with(name, each)]
                 meant += [-9.0] if name == plan.time else []  # a screening visit may well be on day -9
+                meant += _planned(values, subject) if name == plan.time or not plan.time else []
                 codes = missing_codes.screen(values, subject, f"{name!r} in {table.title}", meant)
                 if not np.isnan(values).all():
                     known[name] = tuple(code for code in codes if code in known.get(name, codes))
     return tuple(sorted(known.items()))
+
+
+def _planned(values: np.ndarray, subject: np.ndarray) -> list[float]:
+    """The days below 100 in a schedule: a column in which most subjects have the same values, each once."""
+    rows = pd.DataFrame({"subject": subject, "value": values})
+    rows = rows[rows.duplicated("subject", keep=False)]
+    if rows.duplicated().any():
+        return []
+    shares = rows["value"].value_counts() / len(np.unique(subject))
+    usual = shares.index[shares > 1 / 2]
+    return [value for value in usual if 0 < value < 100] if rows["value"].isin(usual).mean() > 0.8 else []
 
 
 def _is_factor(expression: Expression) -> bool:

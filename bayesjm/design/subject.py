@@ -37,9 +37,10 @@ def choose_subject(
         raise FormulaError(f"subject={subject!r} is not a grouping factor of the formulas. Choose from {few(names)}.")
     for group in own:
         if len(group) > 1 and not _nested(data, (subject,), group):
+            outer = f", or pass subject={group[0]!r} if that is the subject" if group[:1] in groups else ""
             raise DataError(
                 f"The same {subject!r} occurs in more than one {group[0]!r}. Make a column that is unique to each "
-                f"subject and group by that, or pass subject={group[0]!r} if that is the subject."
+                f"subject and group by that{outer}."
             )
     for formula in formulas:
         if not any(bar.group in own for bar in formula.bars):

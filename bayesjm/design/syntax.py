@@ -359,4 +359,4 @@ def _constant(node: ast.expr) -> float | bool | str:
             return float(number)
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float()) as operand):
             return -float(_constant(operand))
-    raise FormulaError(f"Expected a plain number or quoted text, not {ast.unparse(node)}.")
+    raise FormulaError(f"Expected a plain number, quoted text, TRUE or FALSE, not {ast.unparse(node)}.")

@@ -136,7 +136,10 @@ def _skeleton(tokens: Sequence[Token]) -> tuple[tuple[Expression, ...], str]:
         elif text in ("|", "||"):
             raise FormulaError(f"In {spell(tokens)!r}, add each random term in its own brackets: + (1 + t | id).")
         else:
-            raise FormulaError(f"{text} cannot stand alone in {spell(tokens)!r}. Put arithmetic inside I(): I(x / 10).")
+            raise FormulaError(
+                f"{text} cannot stand alone in {spell(tokens)!r}. "
+                "Put arithmetic or a comparison inside I(): I(x / 10), I(x > 2)."
+            )
         if (text == "0" or parts[-2:] == ["-", "1"]) and parts.count("(") > parts.count(")"):
             raise FormulaError(
                 f"In {spell(tokens)!r}, remove the intercept outside the brackets. Put arithmetic inside I(): I(t - 1)."

@@ -151,3 +151,18 @@ def test_tables_for_prediction_are_as_strict(joint, visits, subjects):
         read_rows(strict, history.head(1).assign(age=-99), markers=[0], need_id=False)
     grid = pd.DataFrame({"year": np.arange(120), "age": 50})
     assert len(read_rows(strict, grid, markers=[0], need_id=False)) == len(grid)
+
+
+@pytest.mark.parametrize("codes", [[-9] * 7 + [-8], [999] * 7 + [996], [9999.99] * 8])
+def test_one_code_does_not_hide_another(joint, visits, subjects, codes):
+    with pytest.raises(DataError, match=CODE):
+        joint(visits, subjects.assign(age=np.append(codes, subjects["age"][8:])))
+
+
+@pytest.mark.parametrize("time", ["day", None])
+def test_a_visit_planned_for_day_99_is_no_code_but_a_response_of_99_is(time):
+    data = pd.DataFrame({"id": np.repeat(range(40), 5), "day": np.tile([0, 2, 7, 14, 99], 40)})
+    data["y"] = np.random.default_rng(0).normal(size=len(data))
+    assert len(bj.glmm("y ~ day + (1 | id)", data, time=time)._cohort.y) == 200
+    with pytest.raises(DataError, match=f"'y'.*{CODE}"):
+        bj.glmm("y ~ day + (1 | id)", data.assign(y=data.y.mask(data.day == 99, 99)), time=time)
