@@ -123,7 +123,8 @@ def joint(
     causes, censored
         For competing risks: the values of the status that are events, and the one that means censored.
     check_units
-        False accepts visits that cover so little of the follow-up that the tables seem to differ in their unit of time.
+        False accepts times that look like slips: visits that cover so little of the follow-up that the tables seem to
+        differ in their unit, or a few times that lie far from all the others.
     held
         Columns that really change only at the visits, such as a dose that is raised by plan. Without this, a column
         that follows time closely is refused, since it would have to be written in the formula.

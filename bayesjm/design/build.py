@@ -96,6 +96,7 @@ def read_model(
     event = None
     if survival is not None and time is not None:
         if options.flag("check_units", check_units):
+            time_axis.check_strays(cohort, time, survival.formula)
             time_axis.check_units(cohort, time, survival.formula.stop.label)
         event = build_event(survival, links, cohort, time, baseline, knots, hazard_nodes)
         event = replace(

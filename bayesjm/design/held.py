@@ -48,7 +48,7 @@ def check_functions_of_time(event: Event, cohort: Cohort, time: str, held: Seque
 def _follows_time(cohort: Cohort, name: str, time: str) -> bool:
     """Whether time explains nearly all of the column's changes within subjects."""
     rows = pd.DataFrame({"subject": cohort.subject, "time": cohort.visits[time], "value": cohort.visits[name]})
-    rows = rows.dropna().drop_duplicates(["subject", "time"])
+    rows = rows[rows["time"] < cohort.stop[cohort.subject]].dropna().drop_duplicates(["subject", "time"])
     if rows["value"].isin([0, 1]).all():
         return False
     rows["values"] = rows.groupby("subject")["value"].transform("nunique")
@@ -56,7 +56,16 @@ def _follows_time(cohort: Cohort, name: str, time: str) -> bool:
     rows = rows[rows["subject"].isin(changing[:: len(changing) // _MOST_SUBJECTS + 1])]
     if rows.empty or (rows["values"].max() == 2 and rows.duplicated(["subject", "value"]).any()):
         return False  # a switch between two values
-    return _on_own_lines(rows) or _on_own_lines(_while_moving(rows)) or _on_a_common_curve(rows, cohort.subjects)
+    on_lines = _on_own_lines(rows) or _on_own_lines(_while_moving(rows))
+    return on_lines or _same_at_the_same_time(rows) or _on_a_common_curve(rows, cohort.subjects)
+
+
+def _same_at_the_same_time(rows: pd.DataFrame) -> bool:
+    """value = f(time) for any f, such as a season's sine: then neighbours in time agree, whoever they are."""
+    differences = rows.sort_values("time")["value"].diff().dropna()
+    variance_within = np.sum(_within(rows["value"], rows["subject"]) ** 2) / (len(rows) - rows["subject"].nunique())
+    several = rows["subject"].nunique() > _SPARE_ROWS
+    return bool(several and np.mean(differences**2) / 2 < _UNEXPLAINED * variance_within)
 
 
 def _on_own_lines(rows: pd.DataFrame) -> bool:

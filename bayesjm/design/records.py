@@ -12,8 +12,8 @@ from bayesjm.design.duplicates import check_copies
 from bayesjm.design.evaluate import Role, Values
 from bayesjm.design.ids import as_index, read_ids, which
 from bayesjm.design.labels import count, few, fold
-from bayesjm.design.landmark import snap
 from bayesjm.design.outcomes import Response, Survival
+from bayesjm.design.time_axis import snap_to_stop
 from bayesjm.errors import DataError
 
 
@@ -183,7 +183,7 @@ def _select(
         entry[complete], stop[complete], cause[complete] = plan.survival.read(columns, ids[complete], plan.training)
     late = np.zeros(len(table), bool)
     if plan.survival and complete.any():
-        time = snap(time, stop[subject], stop[complete].max() - entry[complete].min())
+        time = snap_to_stop(time, subject, stop, stop[complete].max() - entry[complete].min())
         late = time > stop[subject]
     candidate = complete[subject] & (answered | (~np.isnan(time) & ~late))
     varying = [name for name in sorted(plan.hazard) if covariates[name].changes(subject, candidate).size]

@@ -1,13 +1,20 @@
 """Whether the visits and the events share one time axis, and where follow-up begins on it."""
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.formula import EventFormula
+from bayesjm.design.ids import which
+from bayesjm.design.labels import few
+from bayesjm.design.landmark import snap
 from bayesjm.errors import DataError
 
 _CALENDAR = 20  # lengths of follow-up: a time 0 further back than this is that of a calendar, not a birth or an onset
+_FEWEST_AT_RISK = 10  # for a step of the Nelson-Aalen estimate to be of use
+_STRAYS = 0.02  # the share of times that may be slips
+_FAR_BEFORE, _FAR_AFTER = 5, 50  # lengths of follow-up from the other times; survival times can have a long tail
 
 
 def weibull_time_zero(cohort: Cohort) -> float:
@@ -32,13 +39,58 @@ def check_entry(cohort: Cohort, time: str, formula: EventFormula) -> None:
     unwatched = first_visit.clip(0).sum() / cohort.stop[seen].sum()  # the share of all the time at risk
     # Had they been at risk for so long before their first visit, many would have had the event without one.
     failed_unseen = 1 - np.count_nonzero(cohort.cause[seen]) / np.count_nonzero(cohort.cause)
-    if first_record > 1 / 4 or (unwatched > 1 / 2 and (first_record > 1 / 10 or failed_unseen < 1 / 10)):
+    far_from_zero = first_record > 1 / 4 or (unwatched > 1 / 2 and (first_record > 1 / 10 or failed_unseen < 1 / 10))
+    expected = _events_before_first_visits(first_visit, cohort.stop[seen], cohort.cause[seen] > 0)
+    events = np.count_nonzero(cohort.cause)
+    if far_from_zero or (expected > max(events / 5, 5) and failed_unseen * events < expected / 4):
         raise DataError(
             f"Without entry times, every subject counts as at risk from {time} = 0, but half of them are first seen "
             f"at {np.median(first_visit):g} or later. If {time!r} is an age or a date, give each subject's entry "
             f"time: Surv(entry, {formula.stop.text}, {formula.status.text}). If they really were followed from 0, "
             "write the same with a column of zeros."
         )
+
+
+def _events_before_first_visits(first_visit: np.ndarray, stop: np.ndarray, failed: np.ndarray) -> float:
+    """How many would be expected, at the Nelson-Aalen hazard of those who had been seen by then."""
+    times = stop[failed & (stop > first_visit)]
+    seen_by_then = np.searchsorted(np.sort(first_visit), times)
+    at_risk = seen_by_then - np.searchsorted(np.sort(stop), times)
+    enough = at_risk >= _FEWEST_AT_RISK
+    return float(np.sum((len(stop) - seen_by_then[enough]) / at_risk[enough]))
+
+
+def check_strays(cohort: Cohort, time: str, formula: EventFormula) -> None:
+    """Refuse a few times that lie far from all the others, as a mistyped year does. They would stretch the axis."""
+    entry = np.quantile(cohort.entry, _STRAYS, method="higher")
+    stop = np.quantile(cohort.stop, 1 - _STRAYS, method="lower")
+    length = stop - entry
+    visit = cohort.visits[time].to_numpy()
+    first_visit = min(entry, np.quantile(visit, _STRAYS, method="higher")) if len(visit) else entry
+    strays = [
+        (formula.times[0].label, np.arange(len(cohort)), cohort.entry, cohort.entry < entry - _FAR_BEFORE * length),
+        (time, cohort.subject, visit, visit < first_visit - _FAR_BEFORE * length),
+        (formula.stop.label, np.arange(len(cohort)), cohort.stop, cohort.stop > stop + _FAR_AFTER * length),
+    ]
+    for name, subject, values, far in strays:
+        if length > 0 and far.any():
+            raise DataError(
+                f"{name!r} is {few(values[far], 3)} for {which(cohort.ids, subject[far])}, though nearly all follow-up "
+                f"lies between {entry:g} and {stop:g}. Correct it, or pass check_units=False if it is right."
+            )
+
+
+def snap_to_stop(time: np.ndarray, subject: np.ndarray, stop: np.ndarray, duration: float) -> np.ndarray:
+    """Visit times in which one that differs from its subject's `stop` only by rounding is equal to it.
+
+    The visits may have been rounded to fewer decimals than the event times. A time that many subjects share is on a
+    schedule, and its being round says nothing.
+    """
+    steps = (step for step in 10.0 ** -np.arange(2, 7) if step < duration / 100)
+    step = next((step for step in steps if not np.any(np.abs(time / step - np.round(time / step)) > 1e-3)), 0.0)
+    near = np.abs(time - stop[subject]) < 0.999 * step
+    near &= pd.Series(subject).groupby(time).transform("size").to_numpy() <= max(len(stop) / 20, 3)
+    return snap(np.where(near, stop[subject], time), stop[subject], duration)
 
 
 def check_units(cohort: Cohort, time: str, stop_name: str) -> None:

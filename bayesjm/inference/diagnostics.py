@@ -92,7 +92,7 @@ class Diagnosis:
             )
         if not self.min_ess >= MIN_ESS:
             worst = self.names[self.table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1).argmin()]
-            problems.append(f"The ESS of {worst} is {self.min_ess:.0f}, below {MIN_ESS}. Try {longer}.")
+            problems.append(f"The ESS of {worst} is {np.floor(self.min_ess):.0f}, below {MIN_ESS}. Try {longer}.")
         if len(self.effects):
             limit = self._effect_limits
             mixed = (self.effects["r_hat"] <= limit.r_hat) & (self.effects["ess"] >= limit.ess)

@@ -15,7 +15,7 @@ from bayesjm.errors import DataError
 from bayesjm.inference.posterior import Posterior
 from bayesjm.prediction import units
 
-_SAME = 1e-5  # relatively: numbers this close are the same one, perhaps after a file in single precision
+_SAME = 1e-3  # of their scale: numbers this close are the same one, perhaps rounded on its way through a file
 
 
 def read_tables(
@@ -27,6 +27,8 @@ def read_tables(
     if flag("check_units", check_units) and history is not None:
         units.check_history(spec, _fitted(posterior), Table.of(history, "history"), landmark)
     cohort = read_history(spec, history, event_data, landmark=None if outcomes else landmark, outcomes=outcomes)
+    if check_units:
+        units.check_markers(spec, _fitted(posterior), cohort)
     if check_units and outcomes:
         units.check_event_times(spec, _fitted(posterior), cohort)
     return cohort
@@ -56,7 +58,8 @@ def recognise(posterior: Posterior, cohort: Cohort, *, outcomes: bool = False) -
     given = cohort.take(shared)
     own = fitted.take(position[shared])
     duration = posterior._likelihood.hazard.event.duration
-    same = _same_covariates(given, own) & _has_no_other_measurement(given, own, str(posterior._spec.time), duration)
+    same = _same_covariates(given, own)
+    same &= _has_no_other_measurement(given, own, str(posterior._spec.time), duration, fitted.y)
     known = _mostly(same[count_measurements(given) > 0])
     if outcomes:
         same_end = snap(given.stop, own.stop, duration) == own.stop
@@ -105,7 +108,9 @@ def _same_covariates(given: Cohort, own: Cohort) -> np.ndarray:
     return same
 
 
-def _has_no_other_measurement(given: Cohort, own: Cohort, time_column: str, duration: float) -> np.ndarray:
+def _has_no_other_measurement(
+    given: Cohort, own: Cohort, time_column: str, duration: float, fitted_values: np.ndarray
+) -> np.ndarray:
     """Whether the fit has each of a subject's measurements: the same value at the same time."""
 
     def measurements(cohort: Cohort) -> pd.DataFrame:
@@ -118,8 +123,7 @@ def _has_no_other_measurement(given: Cohort, own: Cohort, time_column: str, dura
     pairs = pd.merge_asof(
         measurements(given), ours, on="time", by=["subject", "marker"], direction="nearest", suffixes=("", "_own")
     )
-    scale = np.std(np.append(ours["y"], 0))
-    same_value = np.isclose(pairs["y"], pairs["y_own"], rtol=_SAME, atol=_SAME * scale)
-    own_time = pairs["own_time"].to_numpy()
-    same_time = snap(pairs["time"].to_numpy(), own_time, duration) == own_time
+    scale = np.nanstd(fitted_values, axis=0)[pairs["marker"]]
+    same_value = np.isclose(pairs["y"], pairs["y_own"], rtol=1e-6, atol=5 * _SAME * scale)
+    same_time = np.abs(pairs["time"] - pairs["own_time"]).to_numpy() <= _SAME * duration
     return ~np.isin(np.arange(len(given)), pairs["subject"][~(same_value & same_time)])

@@ -1,7 +1,7 @@
-"""Whether a history's times are in the unit, and have the origin, of the fit's.
+"""Whether a history's times and markers are in the unit, and have the origin, of the fit's.
 
-The evidence is how far the times reach, how far apart the visits are, and how long before the landmark they end. A
-fit that was saved without its subjects knows only when follow-up began and ended, and so can tell less.
+For times, the evidence is how far they reach, how far apart the visits are, and how long before the landmark they end.
+A fit that was saved without its subjects knows only when follow-up began and ended, and so can tell less.
 """
 
 from dataclasses import dataclass
@@ -13,10 +13,13 @@ from bayesjm.design import time_axis
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.columns import Table
 from bayesjm.design.formula import parse_event
+from bayesjm.design.ids import which
+from bayesjm.design.labels import few
 from bayesjm.design.spec import Spec
 from bayesjm.errors import DataError
 
 _FAR = 5  # lengths of the fit's follow-up; days in place of weeks give 7
+_FAR_VALUE = 3  # widths of the range of a marker in the fit, beyond that range
 _OTHER_PACE = 4  # a ratio of gaps between visits that suggests a slip, if something else does too
 _ABSURD_PACE = 50  # and one that does so alone
 _MANY = 10  # subjects, from which a history shows its study's schedule and not one subject's chance
@@ -90,6 +93,22 @@ def check_event_times(spec: Spec, fitted: Cohort | None, cohort: Cohort) -> None
         time_axis.check_units(cohort, spec.time, name)
 
 
+def check_markers(spec: Spec, fitted: Cohort | None, cohort: Cohort) -> None:
+    """Refuse measurements that lie so far outside the fit's that they must be in another unit."""
+    for k, marker in enumerate(spec.markers):
+        if fitted is None or marker.support not in ("real", "positive"):
+            continue
+        known, given = (np.log(y) if marker.support == "positive" else y for y in (fitted.y[:, k], cohort.y[:, k]))
+        least, most = np.nanmin(known), np.nanmax(known)
+        beyond = np.maximum(least - given, given - most) > _FAR_VALUE * (most - least)
+        if beyond.any():
+            raise DataError(
+                f"{marker.name!r} in history is {few(cohort.y[beyond, k], 3)} for "
+                f"{which(cohort.ids, cohort.subject[beyond])}, and the fit's ran from {np.nanmin(fitted.y[:, k]):g} to "
+                f"{np.nanmax(fitted.y[:, k]):g}. Convert its unit, or pass check_units=False if the values are right."
+            )
+
+
 def _time_columns(spec: Spec) -> list[str]:
     """The declared time. Without one, the numbers that have a random slope, or else the only one that changes."""
     if spec.time is not None:
@@ -115,6 +134,8 @@ def _out_of_range(axis: _Axis, times: np.ndarray) -> str | None:
         return f"it reaches over {_FAR} times as far"
     if times.max() < earliest - axis.length / 2:
         return "it ends long before the fit's begins"
+    if times.min() < earliest - _FAR * axis.length:
+        return "it begins long before the fit's does"
     return None
 
 

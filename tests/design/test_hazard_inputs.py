@@ -62,6 +62,7 @@ FROM_TIME = {
     "square": lambda d: d.t**2,
     "centred square by arm": lambda d: (d.t - 2.5) ** 2 * (d.arm - 0.5),
     "log": lambda d: np.log(d.t + 0.5),
+    "season": lambda d: np.sin(2 * np.pi * d.t + 1) + np.cos(3 * d.t),
     "broken stick": lambda d: np.maximum(d.t - 2, 0),
     "time since a switch": lambda d: np.maximum(d.t - d.id % 7 * 0.6, 0),
     "time on treatment": lambda d: np.minimum(d.t, 0.5 + d.id % 7 * 0.6),
@@ -140,3 +141,26 @@ def test_a_marker_left_out_of_the_associations_has_the_default():
 def test_a_smooth_hazard_keeps_the_usual_knots():
     for seed in range(10):
         assert len(build(*oracle.joint_study(200, seed), "Surv(stop, status) ~ x")._likelihood.spec.event.knots) == 6
+
+
+def test_staggered_entry_needs_entry_times_even_if_some_enter_at_0():
+    with pytest.raises(bj.DataError, match=r"Surv\(entry, stop, status\)"):
+        build(*on_axis(SUBJECTS.id / 30))
+
+
+@pytest.mark.parametrize(("column", "slip"), [("entry", 0), ("entry", 205), ("stop", 20080), ("t", 208)])
+def test_a_mistyped_year_is_refused(column, slip):
+    tables = [table.copy() for table in on_axis(2005.0)]
+    tables[column != "t"].loc[0, column] = slip
+    with pytest.raises(bj.DataError, match=rf"'{column}' is {slip} for 1 subject \(id 0\)"):
+        build(*tables, "Surv(entry, stop, status) ~ arm")
+
+
+@pytest.mark.parametrize("decimals", [2, 4])
+def test_a_rounded_visit_at_the_event_is_at_the_event(decimals):
+    last = SUBJECTS.assign(t=np.floor(SUBJECTS.stop * 10**decimals) / 10**decimals, dose=2)[["id", "t", "dose"]]
+    last = last[last.t % 0.5 > 0]
+    visits = pd.concat([VISITS.assign(dose=1 * (VISITS.t >= 1)), last])
+    cohort = build(visits, event="Surv(stop, status) ~ dose")._cohort
+    assert cohort.just_before(np.arange(len(cohort)), "t", cohort.stop)["dose"].max() == 1
+    assert set(cohort.visits["t"][cohort.visits["dose"] < 2]) == set(VISITS.t)

@@ -307,3 +307,14 @@ def test_a_history_needs_the_value_on_entry_of_a_covariate_that_changes():
     history = pd.DataFrame({"id": "new", "t": [1.5, 2.0], "y": 1.0, "x": 0.0, "dose": 1})
     with pytest.raises(bj.DataError, match="'dose' from entry on"):
         fit.predict_survival(history, landmark=2, times=3)
+
+
+def test_slips_in_a_history_and_a_rounded_copy_of_a_dead_subjects():
+    visits, subjects = oracle.joint_study(60, seed=0)
+    fit = fit_at(plain_model(visits, subjects), PLAIN)
+    for slip in ({"y": 88 * HISTORY["y"]}, {"t": [0, -100, 2]}):
+        with pytest.raises(bj.DataError, match="check_units=False"):
+            fit.predict_survival(HISTORY.assign(**slip), landmark=2, times=3)
+    dead = subjects.query("status == 1 and stop < 2")[:1]
+    with pytest.raises(bj.DataError, match="had an event by the landmark"):
+        fit.predict_survival(visits.merge(dead[["id"]]).round(3), dead.round(4), landmark=2, times=3)
