@@ -12,6 +12,7 @@ from bayesjm.likelihood.likelihood import hazard_error
 from bayesjm.likelihood_fit.climb import climb
 from bayesjm.likelihood_fit.space import Space
 from bayesjm.likelihood_fit.surface import Surface
+from bayesjm.likelihood_fit.unbounded import is_starved
 
 # Distances from the maximum, in standard errors: where a search stops, and what counts as having got there.
 _QUICK, _EXACT, _CONVERGED = 2e-3, 2e-5, 0.02
@@ -32,7 +33,8 @@ class Maximum:
     @cached_property
     def unbounded(self) -> bool:
         """Whether the search is chasing a likelihood that has no maximum."""
-        return bool(self.surface.space.escaped(self.theta)) or self.spiked
+        creeping = not self.converged and is_starved(self.surface.problem)
+        return creeping or bool(self.surface.space.escaped(self.theta)) or self.spiked
 
     @cached_property
     def spiked(self) -> bool:

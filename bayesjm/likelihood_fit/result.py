@@ -221,7 +221,7 @@ def fit_ml(problem: Problem, description: Description, points: int | None) -> ML
     if not np.isfinite(found.log_likelihood):
         raise ConvergenceError("The likelihood is not finite at the starting values. Look for extreme data.")
     if found.unbounded:
-        raise DataError(why_unbounded(found))
+        raise DataError(why_unbounded(problem, found.surface.space.escaped(found.theta)))
     fit = MLFit(Estimates(found), description, points)
     inaccurate = points is None and fit._error.shift > 2 * quadrature.MAX_SHIFT
     for message in fit._failures + [fit._accuracy] * inaccurate:
