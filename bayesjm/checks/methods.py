@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesjm import memory
 from bayesjm.checks.observations import ObservationCheck, check_observations
 from bayesjm.checks.random_effects import RandomEffectsCheck, check_random_effects
 from bayesjm.checks.replicates import Workers
@@ -15,6 +16,8 @@ from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import Posterior
 
 _FEWEST_REPLICATES = 19
+_NUMBERS_AN_EFFECT = 110  # that are kept of a replicate: the points of its curves, and its other statistics
+_COPIES = 8  # of those numbers and of the score, while they are regressed and ranked
 
 
 class Checks(Posterior):
@@ -119,4 +122,7 @@ class Checks(Posterior):
             raise ValueError(f"replicates must be a whole number, at least {_FEWEST_REPLICATES}, not {replicates!r}.")
         if not self._diagnosis.usable:
             raise ConvergenceError(f"A check of a fit that has not converged would mean nothing.\n{self._diagnosis}")
+        numbers = self._thetas.shape[1] + _NUMBERS_AN_EFFECT * len(self._spec.effects)
+        needed = 8 * _COPIES * numbers * int(replicates)
+        memory.require(needed, f"A check with {replicates:,} replicates", "Use fewer: 9,999 are enough for any report.")
         return self._thetas[np.resize(rng.permutation(len(self._thetas)), replicates)]

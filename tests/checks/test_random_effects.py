@@ -180,3 +180,9 @@ def test_a_fit_that_has_not_converged_is_refused(toenail_model):
 def test_bad_arguments(toenail_fit, wrong, message):
     with pytest.raises(ValueError, match=message):
         toenail_fit.check_random_effects(progressbar=False, **wrong)
+
+
+def test_absurdly_many_replicates_are_refused_at_once(toenail_fit):
+    for check in (toenail_fit.check_random_effects, toenail_fit.check_observations):
+        with pytest.raises(MemoryError, match="10,000,000,000 replicates.*Use fewer"):
+            check(replicates=10**10)
