@@ -108,7 +108,9 @@ def _rule_for(rule: Rule, values: np.ndarray) -> Rule:
 
 
 def _to_working(values: np.ndarray, scale: str) -> np.ndarray:
-    if scale in ("ranks", "discrete"):
+    if scale == "ranks":
+        return ranks.normal_scores(values)
+    if scale == "discrete":
         return special.ndtri((stats.rankdata(values, axis=0) - 0.5) / len(values))
     return np.sqrt(values) if scale == "root" else values
 

@@ -1,7 +1,7 @@
 """P-values and envelopes from the rank of the observed data, which come first, among the replicates."""
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 ALTERNATIVES = "two-sided", "greater", "less"
 LEVEL = 0.05
@@ -40,6 +40,19 @@ def envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Bounds on (data set, point) curves that 95% of them stay within at every point at once."""
     ordinary = values[overall(depths(values)) > LEVEL]
     return ordinary.min(axis=0), ordinary.max(axis=0)
+
+
+def normal_scores(values: np.ndarray) -> np.ndarray:
+    """Φ⁻¹ of each data set's rank, along the first axis. The two extremes go further, as far as they lie beyond the rest.
+
+    A rank alone would put a gross misfit next to the most extreme replicate, and an adjustment could then swap them.
+    """
+    count = len(values)
+    scores = special.ndtri((stats.rankdata(values, axis=0) - 0.5) / count)
+    for sign in (1, -1):
+        depth = _upper_depths(sign * values)
+        scores = np.where(depth < 1, -sign * special.ndtri(0.5 * np.minimum(depth, 1) / count), scores)
+    return scores
 
 
 def _sided(upper: np.ndarray, lower: np.ndarray, alternative: str) -> np.ndarray:

@@ -5,7 +5,7 @@ import pytest
 
 from bayesjm.checks import ranks
 from bayesjm.checks.adjust import Adjustment
-from bayesjm.checks.compare import Rule, compare
+from bayesjm.checks.compare import Rule, compare, overall_p_value
 from bayesjm.checks.replicates import Measured
 
 
@@ -66,3 +66,19 @@ def test_the_adjustment_does_not_break_a_tie_into_a_finding():
     score[0, 0] = 1.9  # the regression expects more than 0 here, though nearly every data set has 0
     result = _compared(1.0 * (score[:, 0] > 2), score)
     assert result.p_value > 0.5 and set(result.values.ravel()) <= {0, 1}
+
+
+@pytest.mark.parametrize("scale", ["own", "ranks"])
+@pytest.mark.parametrize("gross", [8.0, -8.0])
+def test_a_gross_misfit_gets_the_smallest_p_value(scale, gross):
+    """Among eight statistics whose replicates have an SD of 0.14 and are moved by a score."""
+    rng = np.random.default_rng(5)
+    for _ in range(40):
+        score = rng.standard_normal((200, 6))
+        score[0] = 0
+        values = 0.1 * (score[:, :1] + rng.standard_normal((200, 8)))
+        values[0, 0] = gross
+        measured = Measured({(str(j), "e"): values[:, [j]] for j in range(8)}, {"e": score[:, :3]}, score)
+        tests = compare(measured, {str(j): Rule(scale=scale) for j in range(8)}, Adjustment(score))
+        assert tests["0", "e"].p_value == 2 / 200 and overall_p_value(tests) == 1 / 200
+        assert np.abs(tests["0", "e"].values[1:]).max() < 1  # no replicate is shown with the observed value
