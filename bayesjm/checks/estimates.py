@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesjm.checks.examined import Examined
 from bayesjm.design.cohort import Cohort
 from bayesjm.inference.conditional import Conditional, conditional, rule_for
 from bayesjm.kernels.rows import Rows
@@ -18,9 +19,10 @@ _SUBJECTS = 2**14  # whose rows are held at a time
 
 @dataclass(frozen=True)
 class Estimates:
-    """Of several data sets with the same subjects."""
+    """Of several data sets with the same subjects. The effects are the examined ones."""
 
     likelihood: Likelihood
+    examined: Examined
     cohort: Cohort  # the data sets, end to end
     sd: np.ndarray  # (effect,): of the population
     mean: np.ndarray  # (data set, subject, effect): the empirical Bayes estimates
@@ -49,7 +51,7 @@ class Estimates:
         return self.score[:, np.argsort(rank, kind="stable")]
 
     def marker(self, effect: int) -> int:
-        return next(k for k, places in enumerate(self.likelihood.layout.markers) if effect in places.effects)
+        return self.examined.markers[effect]
 
     def leads(self, effect: int) -> np.ndarray:
         """(data set, direction): where a refit would move an effect's centre and SD, and its marker's dispersion."""
@@ -58,31 +60,41 @@ class Estimates:
         return np.column_stack([*moments, self.score[:, auxiliary]])
 
 
-def estimate(likelihood: Likelihood, cohort: Cohort, theta: np.ndarray, count: int, densities: bool) -> Estimates:
+def estimate(
+    likelihood: Likelihood, examined: Examined, cohort: Cohort, theta: np.ndarray, count: int, densities: bool
+) -> Estimates:
     """`cohort` holds `count` data sets.
 
     With delayed entry the score leaves out the term for survival to entry, which all data sets have in common.
     """
     pieces = np.array_split(np.arange(len(cohort)), 1 if count > 1 else -(-len(cohort) // _SUBJECTS))
     cohorts = map(cohort.take, pieces) if len(pieces) > 1 else [cohort]
-    *parts, scores = zip(*(_piece(likelihood, each, theta, count, densities) for each in cohorts), strict=True)
+    *parts, scores = zip(
+        *(_piece(likelihood, examined.weights, each, theta, count, densities) for each in cohorts), strict=True
+    )
     mean, variance, density, residual = map(np.concatenate, parts)
     mean, variance, density = (a.reshape(count, len(cohort) // count, *a.shape[1:]) for a in (mean, variance, density))
-    sd = np.sqrt(np.diag(likelihood.distribution(theta).covariance))
-    return Estimates(likelihood, cohort, sd, mean, variance, density, residual, np.sum(scores, axis=0))
+    sd = np.sqrt(_variances(examined.weights, likelihood.distribution(theta).covariance))
+    return Estimates(likelihood, examined, cohort, sd, mean, variance, density, residual, np.sum(scores, axis=0))
+
+
+def _variances(weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Var(w · b) = w' Cov(b) w, for each row w of `weights`."""
+    return np.tensordot(covariance, weights.T[:, None] * weights.T, 2)
 
 
 def _piece(
-    likelihood: Likelihood, cohort: Cohort, theta: np.ndarray, count: int, densities: bool
+    likelihood: Likelihood, weights: np.ndarray, cohort: Cohort, theta: np.ndarray, count: int, densities: bool
 ) -> tuple[np.ndarray, ...]:
     # The rough rule will do: its small error is the same for the observed data and the replicates.
     rows = likelihood.rows(cohort)
     fitted = conditional(likelihood, rows, theta, rule_for(likelihood, "rough"), score_groups=count)
-    density = np.zeros((*fitted.mean.shape, len(GRID) * densities))
-    for effect in range(fitted.mean.shape[1] * densities):
-        density[:, effect] = _density(likelihood, rows, theta, fitted, effect)
-    variance = np.diagonal(fitted.covariance, axis1=1, axis2=2)
-    return fitted.mean, variance, density, _residuals(likelihood, cohort, rows, theta, fitted.mean), fitted.score
+    mean = fitted.mean @ weights.T
+    variance = _variances(weights, fitted.covariance)
+    density = np.zeros((*mean.shape, len(GRID) * densities))
+    for effect in range(len(weights) * densities):
+        density[:, effect] = _density(likelihood, rows, theta, fitted, weights[effect])
+    return mean, variance, density, _residuals(likelihood, cohort, rows, theta, fitted.mean), fitted.score
 
 
 def _residuals(likelihood: Likelihood, cohort: Cohort, rows: Rows, theta: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -95,24 +107,26 @@ def _residuals(likelihood: Likelihood, cohort: Cohort, rows: Rows, theta: np.nda
     return out
 
 
-def _density(likelihood: Likelihood, rows: Rows, theta: np.ndarray, fitted: Conditional, effect: int) -> np.ndarray:
-    """(subject, point). One that is too narrow for the grid is widened in a way that leaves N(0, 1) as it is."""
-    spec, sd = likelihood.spec, np.sqrt(fitted.distribution.covariance[effect, effect])
-    mean, variance = fitted.mean[:, effect, None] / sd, fitted.covariance[:, effect, effect, None] / sd**2
+def _density(likelihood: Likelihood, rows: Rows, theta: np.ndarray, fitted: Conditional, w: np.ndarray) -> np.ndarray:
+    """(subject, point), of w · b. One too narrow for the grid is widened in a way that leaves N(0, 1) as it is."""
+    spec, sd = likelihood.spec, np.sqrt(w @ fitted.distribution.covariance @ w)
+    mean = fitted.mean @ w[:, None] / sd
+    variance = _variances(w[None], fitted.covariance) / sd**2
     narrow = variance < _STEP**2
     mean = mean * np.sqrt((1 - _STEP**2) / (1 - np.minimum(variance, _STEP**2)))
     variance = np.maximum(variance, _STEP**2)
     normal = np.exp(-0.5 / variance * (GRID - mean) ** 2) / np.sqrt(2 * np.pi * variance)
     if spec.distribution == "normal" and not spec.event and all(m.family == "gaussian" for m in spec.markers):
         return normal
-    return np.where(narrow, normal, sd * _on_line(rows, theta, fitted, effect, sd * GRID))
+    return np.where(narrow, normal, sd * _on_line(rows, theta, fitted, w, sd * GRID))
 
 
-def _on_line(rows: Rows, theta: np.ndarray, fitted: Conditional, effect: int, values: np.ndarray) -> np.ndarray:
-    """The conditional density of one effect, with the others integrated out as if they were normal given it."""
+def _on_line(rows: Rows, theta: np.ndarray, fitted: Conditional, w: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The conditional density of w · b, with the rest of b integrated out as if it were normal given it."""
     mean, covariance = fitted.mean, fitted.covariance
-    variance = np.maximum(covariance[:, effect, effect, None], 1e-300)
-    b = mean[..., None] + (covariance[:, effect] / variance)[..., None] * (values - mean[:, effect, None])[:, None]
+    variance = np.maximum(_variances(w[None], covariance), 1e-300)
+    # E[b | w · b = value] = mean + Cov(b) w / Var(w · b) × (value - w · mean)
+    b = mean[..., None] + (covariance @ w / variance)[..., None] * (values - mean @ w[:, None])[:, None]
     log_volume = (mean.shape[1] - 1) * np.log(2 * np.pi) + np.linalg.slogdet(covariance)[1][:, None] - np.log(variance)
     b = b.swapaxes(1, 2)
     joint = log_likelihood(rows, theta, b) + fitted.distribution.log_density(b)

@@ -41,7 +41,8 @@ class Checks(Posterior):
 
         Each replicate has new b_i and whole new records. The observed data and the replicates are shrunk alike, at
         the posterior mean, and statistics of their empirical Bayes estimates are compared given the score, which
-        allows for estimation without a refit.
+        allows for estimation without a refit. Where time 0 is outside the data, or the effects are a spline's, each
+        subject's level and trend within the data are examined, and the labels say so.
 
         Parameters
         ----------

@@ -11,6 +11,7 @@ import pandas as pd
 from bayesjm.checks import reading
 from bayesjm.checks.compare import CURVE, Check, Rule
 from bayesjm.checks.estimates import Estimates, estimate
+from bayesjm.checks.examined import Examined
 from bayesjm.checks.ranks import LEVEL
 from bayesjm.checks.replicates import Key, Measured, Workers, replicate
 from bayesjm.checks.timeline import Timeline
@@ -67,7 +68,7 @@ def check_observations(
     timelines = [Timeline.of(likelihood.spec, cohort, k, time, bins) for k in range(len(likelihood.spec.markers))]
     # Evenly spaced: at one of its own event times, the observed curve would always have just dropped.
     times = np.linspace(0, np.quantile(cohort.stop, 0.95), _SURVIVAL_POINTS + 1)
-    measure = Observations(likelihood, timelines, times)
+    measure = Observations(likelihood, Examined.of(likelihood.spec, cohort), timelines, times)
     return ObservationCheck(measure, replicate(problem, measure, theta, thetas, rng, workers), int(rng.integers(2**63)))
 
 
@@ -76,16 +77,18 @@ class Observations:
     """The `Measure` of this check."""
 
     likelihood: Likelihood
+    examined: Examined
     timelines: Sequence[Timeline]  # for each marker
     times: np.ndarray  # at which survival is compared
 
     def __call__(self, cohort: Cohort, theta: np.ndarray, count: int) -> Measured:
-        spec, estimates = self.likelihood.spec, estimate(self.likelihood, cohort, theta, count, densities=False)
+        spec = self.likelihood.spec
+        estimates = estimate(self.likelihood, self.examined, cohort, theta, count, densities=False)
         values: dict[Key, np.ndarray] = {}
         leads = {}
-        for k, (marker, places) in enumerate(zip(spec.markers, self.likelihood.layout.markers, strict=True)):
+        for k, marker in enumerate(spec.markers):
             values |= {(name, marker.name): each for name, each in self._marker(estimates, k).items()}
-            leads[marker.name] = estimates.leads(places.effects.start)
+            leads[marker.name] = estimates.leads(self.examined.markers.index(k))
         for c, name in enumerate(spec.event.causes if spec.event else ()):
             records = zip(
                 *(a.reshape(count, -1) for a in (cohort.stop, cohort.cause == c + 1, cohort.entry)), strict=True

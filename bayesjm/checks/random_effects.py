@@ -13,6 +13,7 @@ from scipy import special, stats
 from bayesjm.checks import ranks, reading
 from bayesjm.checks.compare import Check, Comparison, Rule
 from bayesjm.checks.estimates import GRID
+from bayesjm.checks.examined import Examined
 from bayesjm.checks.refit import refit
 from bayesjm.checks.replicates import Measured, Workers, replicate
 from bayesjm.checks.statistics import (
@@ -50,8 +51,10 @@ def check_random_effects(
 ) -> "RandomEffectsCheck":
     """`theta` is the estimate, and `thetas` has a draw for each replicate. Refitting uses only their number."""
     _validate(problem, tail_multiple, groups, method)
-    chosen = read_statistics(statistics, len(problem.likelihood.spec.effects))
-    measure, rules = Statistics(problem.likelihood, chosen, tail_multiple, groups), _rules(list(chosen), alternative)
+    examined = Examined.of(problem.likelihood.spec, problem.cohort)
+    chosen = read_statistics(statistics, len(examined.labels))
+    measure = Statistics(problem.likelihood, examined, chosen, tail_multiple, groups)
+    rules = _rules(list(chosen), alternative)
     if method == "refit":
         theta, measured = refit(problem, measure, theta, len(thetas), rng, workers)
     else:
@@ -103,7 +106,7 @@ class RandomEffectsCheck(Check):
         seed: int,
     ) -> None:
         self._problem, self._theta, self._measure, self._failures = problem, theta, measure, failures
-        self._labels, self.method = problem.likelihood.spec.effects, method
+        self._labels, self.method = measure.examined.labels, method
         # A skewed distribution may have next to no mass at one end of the grid, and nothing can be judged there.
         curves = {key: values for key, values in measured.values.items() if key[0] == "gradient"}
         self._points = {key[1]: values.mean(axis=0) > _LEAST_DENSITY for key, values in curves.items()}
@@ -120,12 +123,12 @@ class RandomEffectsCheck(Check):
             reading.verdict(self, self._tests, model, refitted=self.method == "refit"),
             *reading.findings(self._tests, grids, options.tail_multiple, self.p_value),
             *reading.meaning(self._tests, spec, self.p_value),
-            *reading.sight(spec.effects, self._effects[0].estimates),
+            *reading.sight(self._labels, self._effects[0].estimates),
             *reading.cautions(self._tests, self._adjustment, self._failures, self.replicates),
         ]
 
     def estimates(self) -> pd.DataFrame:
-        """The empirical Bayes estimates that were checked: a row for each id and a column for each effect."""
+        """The empirical Bayes estimates that were checked: a row for each id and a column for each examined effect."""
         ids = self._problem.cohort.ids.rename("id")
         return pd.DataFrame(self._effects[0].estimates.mean[0], ids, pd.Index(self._labels, name="effect"))
 

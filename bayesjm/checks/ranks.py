@@ -43,7 +43,7 @@ def envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def normal_scores(values: np.ndarray) -> np.ndarray:
-    """Φ⁻¹ of each data set's rank, along the first axis. The two extremes go further, as far as they lie beyond the rest.
+    """Φ⁻¹ of each data set's rank, along the first axis. The extremes go on by how far out they lie.
 
     A rank alone would put a gross misfit next to the most extreme replicate, and an adjustment could then swap them.
     """

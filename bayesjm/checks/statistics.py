@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special, stats
 
 from bayesjm.checks.estimates import Estimates, estimate
+from bayesjm.checks.examined import Examined
 from bayesjm.checks.replicates import Key, Measured
 from bayesjm.design.cohort import Cohort
 from bayesjm.likelihood.likelihood import Likelihood
@@ -138,12 +139,13 @@ class Statistics:
     """Those that a check was asked for. It is the `Measure` of its data sets."""
 
     likelihood: Likelihood
+    examined: Examined
     chosen: dict[str, Function | None]
     tail_multiple: float
     groups: int
 
     def __call__(self, cohort: Cohort, theta: np.ndarray, count: int) -> Measured:
-        effects, labels = self.effects(cohort, theta, count), self.likelihood.spec.effects
+        effects, labels = self.effects(cohort, theta, count), self.examined.labels
         values: dict[Key, np.ndarray] = {}
         for name, function in self.chosen.items():
             if name == "correlation":
@@ -162,13 +164,13 @@ class Statistics:
         return Measured(values, leads, effects[0].estimates.ordered_score)
 
     def effects(self, cohort: Cohort, theta: np.ndarray, count: int) -> list[Effect]:
-        estimates = estimate(self.likelihood, cohort, theta, count, "gradient" in self.chosen)
+        estimates = estimate(self.likelihood, self.examined, cohort, theta, count, "gradient" in self.chosen)
         return [Effect(estimates, j, self.tail_multiple, self.groups) for j in range(len(estimates.sd))]
 
     def correlations(self, effects: list[Effect]) -> dict[str, np.ndarray]:
         """Each subject's part in Spearman's correlation. Pearson's is matched by any fit that has a correlation."""
         ranks = [_standardise(stats.rankdata(effect.b, axis=1)) for effect in effects]
-        pairs = combinations(zip(self.likelihood.spec.effects, ranks, strict=True), 2)
+        pairs = combinations(zip(self.examined.labels, ranks, strict=True), 2)
         return {f"{first}, {second}": u * v / u.shape[1] for (first, u), (second, v) in pairs}
 
 

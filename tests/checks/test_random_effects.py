@@ -186,3 +186,16 @@ def test_absurdly_many_replicates_are_refused_at_once(toenail_fit):
     for check in (toenail_fit.check_random_effects, toenail_fit.check_observations):
         with pytest.raises(MemoryError, match="10,000,000,000 replicates.*Use fewer"):
             check(replicates=10**10)
+
+
+@pytest.mark.parametrize(("terms", "origin"), [("t", 2010), ("ns(t, df=2)", 60)])
+def test_two_peaked_levels_are_found_far_from_time_0(terms, origin):
+    rng, t = np.random.default_rng(5), np.arange(6.0)
+    level = rng.normal(rng.choice([-1.3, 1.3], (150, 1)), 0.3)
+    y = rng.normal(level + rng.normal(0, 0.2, (150, 1)) * t + rng.normal(0, 0.5, (150, 1)) * np.sin(t * np.pi / 5), 0.5)
+    data = pd.DataFrame({"id": np.repeat(range(150), 6), "t": np.tile(t + origin, 150), "y": y.ravel()})
+    check = bj.glmm(f"y ~ t + (1 + {terms} | id)", data).fit(**SHORT).check_random_effects(replicates=199, **QUIET)
+    label = f"level at t = {origin}"
+    assert check.p_value <= 0.01 and check.p_values["gradient", label] <= 0.01 and len(check.summary()) == 8
+    assert np.corrcoef(check.estimates()[label], level[:, 0])[0, 1] > 0.9
+    assert len(check.plot().axes) == 8 and label in set(check.subjects()["effect"])

@@ -10,19 +10,26 @@ from scipy import integrate, special, stats
 import bayesjm as bj
 from bayesjm.checks import estimates
 from bayesjm.checks.estimates import GRID, estimate
+from bayesjm.checks.examined import Examined
 from bayesjm.checks.statistics import NAMES, Effect, Statistics, read_statistics
+
+
+def examined(model):
+    return Examined.of(model._likelihood.spec, model._cohort)
 
 
 def measure(model, theta, names=NAMES, **options):
     chosen = read_statistics(names, 2)
-    statistics = Statistics(model._likelihood, chosen, options.get("multiple", 1.5), options.get("groups", 3))
+    statistics = Statistics(
+        model._likelihood, examined(model), chosen, options.get("multiple", 1.5), options.get("groups", 3)
+    )
     return {key: values[0] for key, values in statistics(model._cohort, np.array(theta, float), 1).values.items()}
 
 
 def test_shrinkage_of_known_deviations():
     data = pd.DataFrame({"id": [1, 1, 1, 1, 2, 2, 3, 3], "y": [0.5, 1.5, 0, 2, 1, 1, -1, 0]})
     model = bj.glmm("y ~ 1 + (1 | id)", data)
-    found = estimate(model._likelihood, model._cohort, np.array([0.0, 1, 1]), 1, True)
+    found = estimate(model._likelihood, examined(model), model._cohort, np.array([0.0, 1, 1]), 1, True)
     np.testing.assert_allclose(found.mean[0, :2, 0], [0.8, 2 / 3])
     np.testing.assert_allclose(found.variance[0, :2, 0], [0.4472**2, 1 / 3], rtol=1e-4)
 
@@ -95,9 +102,43 @@ def test_subjects_measured_more_finely_than_the_grid_are_not_missed():
 
 
 def test_a_large_cohort_is_measured_in_pieces_with_the_same_result(pbc_model, monkeypatch):
-    arguments = pbc_model._likelihood, pbc_model._cohort, pbc_model._problem.start, 1, True
+    arguments = pbc_model._likelihood, examined(pbc_model), pbc_model._cohort, pbc_model._problem.start, 1, True
     whole = estimate(*arguments)
     monkeypatch.setattr(estimates, "_SUBJECTS", 50)
     pieces = estimate(*arguments)
     for name in ("mean", "variance", "density", "residual", "score"):
         np.testing.assert_allclose(getattr(pieces, name), getattr(whole, name), rtol=1e-8, atol=1e-9)
+
+
+@pytest.mark.parametrize("origin", [60, 2010])
+def test_the_statistics_do_not_depend_on_the_origin_of_time(origin):
+    data = _binary_study(20)[2].eval("t = t + 1")
+    near = measure(bj.glmm("y ~ t + (1 + t | id)", data, "bernoulli"), [-0.2, 0.5, 1.5, 0.8, 0.4])
+    shift = np.array([[1, -origin], [0, 1]])
+    covariance = shift @ [[2.25, 0.48], [0.48, 0.64]] @ shift.T
+    sd = np.sqrt(np.diag(covariance))
+    model = bj.glmm("y ~ t + (1 + t | id)", data.assign(t=data.t + origin), "bernoulli")
+    far = measure(model, [*shift @ [-0.2, 0.5], *sd, covariance[0, 1] / sd.prod()])
+    for name in ("skewness", "kurtosis", "gradient"):  # to the error of the quadrature, whose axes turn with the origin
+        np.testing.assert_allclose(far[name, f"level at t = {origin}"], near[name, "Intercept"], atol=0.02)
+        np.testing.assert_allclose(far[name, "t"], near[name, "t"], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("terms", "origin", "expected"),
+    [
+        ("1 + t", -2, {"Intercept": [1, 0], "t": [0, 1]}),
+        ("1 + t", 60, {"level at t = 60": [1, 60], "t": [0, 1]}),
+        ("0 + t", 60, {"t": [1]}),
+        ("1 + I(t - 62)", 60, {"Intercept": [1, 0], "I(t - 62)": [0, 1]}),
+        ("1 + t + I(t**2)", 10, {"level at t = 10": [1, 10, 100], "trend from t = 10 to 15": [0, 1, 25]}),
+        ("1 + bs(t, df=3)", 0, {"Intercept": [1, 0, 0, 0], "trend from t = 0 to 5": [0, 0, 0, 0.2]}),
+        ("1 + bs(t, df=3)", 60, {"level at t = 60": [1, 0, 0, 0], "trend from t = 60 to 65": [0, 0, 0, 0.2]}),
+        ("0 + bs(t, df=3)", 0, {"trend from t = 0 to 5": [0, 0, 0.2]}),
+    ],
+)
+def test_what_is_examined(terms, origin, expected):
+    data = pd.DataFrame({"id": np.repeat(range(20), 6), "t": origin + np.tile(np.arange(6.0), 20)})
+    found = examined(bj.glmm(f"y ~ t + ({terms} | id)", data.assign(y=np.random.default_rng(0).normal(size=120))))
+    assert found.labels == tuple(expected)
+    np.testing.assert_allclose(found.weights, list(expected.values()), atol=1e-9)
