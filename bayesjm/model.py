@@ -131,6 +131,7 @@ class Model:
         parameters: Mapping[Key, float] | pd.Series,
         *,
         random_effects: pd.DataFrame | None = None,
+        visits: str = "observed",
         random_seed: Seed = None,
     ) -> pd.DataFrame | tuple[pd.DataFrame, pd.DataFrame]:
         """Simulate new records for the model's subjects, with their covariates, visit times and censoring.
@@ -142,6 +143,9 @@ class Model:
             spline's wiggles are drawn from their SD unless given.
         random_effects
             b_i to use instead of new draws: a row for each id and a column for each effect.
+        visits
+            ``"observed"`` keeps the observed visits. With ``"history"``, visits and censoring depend on the new
+            readings as they do on the real ones, as in a check's replicates.
         random_seed
             The same seed gives the same data.
 
@@ -160,8 +164,8 @@ class Model:
             b[match_ids(self._cohort.ids, random_effects.index)] = random_effects.reindex(columns=spec.effects)
             if not np.isfinite(b).all():
                 raise ValueError(f"random_effects needs a number for every id in each of the columns {spec.effects}.")
-        visits, subjects = to_tables(spec, Simulator(self._likelihood, self._cohort).records(theta[None], rng, b))
-        return visits if subjects is None else (visits, subjects)
+        long, subjects = to_tables(spec, Simulator(self._likelihood, self._cohort, visits).records(theta[None], rng, b))
+        return long if subjects is None else (long, subjects)
 
     def prior_predictive(self, draws: int = 200, *, random_seed: Seed = None) -> xr.DataTree:
         """Draw parameters from the priors, and data from those, for ArviZ's predictive plots.

@@ -32,6 +32,7 @@ class Checks(Posterior):
         tail_multiple: float = 1.5,
         groups: int = 3,
         method: str = "score",
+        visits: str = "history",
         random_seed: Seed = None,
         progressbar: bool = True,
         cores: int | None = None,
@@ -60,6 +61,9 @@ class Checks(Posterior):
             The number of groups of subjects, by estimate, whose residuals are compared.
         method
             ``"score"``, or ``"refit"`` to simulate from the maximum-likelihood fit and fit every replicate again.
+        visits
+            ``"history"``: if the data suggest that visits or censoring depend on earlier readings, a replicate's
+            depend on its own in the same way. ``"observed"`` keeps the observed visits in any case.
         random_seed
             The same seed gives the same result, whatever `cores` and `executor` are.
         progressbar
@@ -89,6 +93,7 @@ class Checks(Posterior):
             tail_multiple=tail_multiple,
             groups=groups,
             method=method,
+            visits=visits,
         )
 
     def check_observations(
@@ -96,6 +101,7 @@ class Checks(Posterior):
         *,
         time: str | None = None,
         bins: int = 8,
+        visits: str = "history",
         replicates: int = 999,
         random_seed: Seed = None,
         progressbar: bool = True,
@@ -116,7 +122,7 @@ class Checks(Posterior):
         """
         rng, workers = np.random.default_rng(random_seed), Workers(cores, executor, progressbar)
         problem, thetas = self._problem, self._replicate_thetas(replicates, rng)
-        return check_observations(problem, self._theta_mean, thetas, rng, workers, time=time, bins=bins)
+        return check_observations(problem, self._theta_mean, thetas, rng, workers, time=time, bins=bins, visits=visits)
 
     def _replicate_thetas(self, replicates: int, rng: np.random.Generator) -> np.ndarray:
         if not (isinstance(replicates, Integral) and replicates >= _FEWEST_REPLICATES):

@@ -18,6 +18,7 @@ from bayesjm.checks.timeline import Timeline
 from bayesjm.design.cohort import Cohort
 from bayesjm.inference.kaplan_meier import KaplanMeier
 from bayesjm.inference.problem import Problem
+from bayesjm.inference.simulate import Simulator
 from bayesjm.likelihood.likelihood import Likelihood
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def check_observations(
     *,
     time: str | None = None,
     bins: int = 8,
+    visits: str = "history",
 ) -> "ObservationCheck":
     """`theta` is the estimate, and `thetas` has a draw for each replicate."""
     if not (isinstance(bins, Integral) and bins >= 2):
@@ -69,7 +71,9 @@ def check_observations(
     # Evenly spaced: at one of its own event times, the observed curve would always have just dropped.
     times = np.linspace(0, np.quantile(cohort.stop, 0.95), _SURVIVAL_POINTS + 1)
     measure = Observations(likelihood, Examined.of(likelihood.spec, cohort), timelines, times)
-    return ObservationCheck(measure, replicate(problem, measure, theta, thetas, rng, workers), int(rng.integers(2**63)))
+    simulator = Simulator(likelihood, cohort, visits)
+    measured = replicate(problem, simulator, measure, theta, thetas, rng, workers)
+    return ObservationCheck(measure, measured, reading.visits(simulator), int(rng.integers(2**63)))
 
 
 @dataclass(frozen=True)
@@ -125,7 +129,8 @@ class ObservationCheck(Check):
 
     _about = "outcome"
 
-    def __init__(self, measure: Observations, measured: Measured, seed: int) -> None:
+    def __init__(self, measure: Observations, measured: Measured, visits: str, seed: int) -> None:
+        self._visits = visits
         self._measure, self._spec = measure, measure.likelihood.spec
         values = {
             key: np.where(np.isnan(each), np.nanmean(each, axis=0), each) for key, each in measured.values.items()
@@ -150,6 +155,7 @@ class ObservationCheck(Check):
             reading.verdict(self, self._tests, "the fitted model"),
             *([reading.lead_in(self.p_value) + " ".join(found)] if found else []),
             meaning,
+            self._visits,
             *reading.cautions(self._tests, self._adjustment, 0, self.replicates),
         ]
 

@@ -27,6 +27,7 @@ from bayesjm.checks.statistics import (
     read_statistics,
 )
 from bayesjm.inference.problem import Problem
+from bayesjm.inference.simulate import Simulator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,6 +49,7 @@ def check_random_effects(
     tail_multiple: float = 1.5,
     groups: int = 3,
     method: str = "score",
+    visits: str = "history",
 ) -> "RandomEffectsCheck":
     """`theta` is the estimate, and `thetas` has a draw for each replicate. Refitting uses only their number."""
     _validate(problem, tail_multiple, groups, method)
@@ -55,12 +57,15 @@ def check_random_effects(
     chosen = read_statistics(statistics, len(examined.labels))
     measure = Statistics(problem.likelihood, examined, chosen, tail_multiple, groups)
     rules = _rules(list(chosen), alternative)
+    simulator = Simulator(problem.likelihood, problem.cohort, visits)
     if method == "refit":
-        theta, measured = refit(problem, measure, theta, len(thetas), rng, workers)
+        theta, measured = refit(problem, simulator, measure, theta, len(thetas), rng, workers)
     else:
-        measured = replicate(problem, measure, theta, thetas, rng, workers)
+        measured = replicate(problem, simulator, measure, theta, thetas, rng, workers)
     failures, seed = len(thetas) + 1 - len(measured.score), int(rng.integers(2**63))
-    return RandomEffectsCheck(problem, theta, measure, measured, rules, method, failures, seed)
+    return RandomEffectsCheck(
+        problem, theta, measure, measured, rules, method, failures, reading.visits(simulator), seed
+    )
 
 
 def _validate(problem: Problem, tail_multiple: float, groups: int, method: str) -> None:
@@ -103,10 +108,12 @@ class RandomEffectsCheck(Check):
         rules: Mapping[str, Rule],
         method: str,
         failures: int,
+        visits: str,
         seed: int,
     ) -> None:
         self._problem, self._theta, self._measure, self._failures = problem, theta, measure, failures
         self._labels, self.method = measure.examined.labels, method
+        self._visits = visits
         # A skewed distribution may have next to no mass at one end of the grid, and nothing can be judged there.
         curves = {key: values for key, values in measured.values.items() if key[0] == "gradient"}
         self._points = {key[1]: values.mean(axis=0) > _LEAST_DENSITY for key, values in curves.items()}
@@ -124,6 +131,7 @@ class RandomEffectsCheck(Check):
             *reading.findings(self._tests, grids, options.tail_multiple, self.p_value),
             *reading.meaning(self._tests, spec, self.p_value),
             *reading.sight(self._labels, self._effects[0].estimates),
+            self._visits,
             *reading.cautions(self._tests, self._adjustment, self._failures, self.replicates),
         ]
 

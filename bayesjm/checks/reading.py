@@ -11,6 +11,7 @@ from bayesjm.checks.ranks import LEVEL
 from bayesjm.checks.replicates import Key
 from bayesjm.design.labels import count
 from bayesjm.design.spec import Spec
+from bayesjm.inference.simulate import Simulator
 
 type Tests = Mapping[Key, Comparison]
 
@@ -123,6 +124,25 @@ def sight(labels: Sequence[str], estimates: Estimates) -> list[str]:
                 "exactly. Even a strong departure could go unseen."
             )
     return [" ".join(sentences)] if sentences else []
+
+
+def visits(simulator: Simulator) -> str:
+    """How the replicates got their visits."""
+    attendance = simulator.attendance
+    joint = simulator.likelihood.spec.event is not None
+    if attendance:
+        depends = {"visits": attendance.visits_depend, "censoring": attendance.censoring_depends}
+        what = " and ".join(name for name, found in depends.items() if found)
+        return (
+            f"The data suggest that the readings so far affected {what}, which the model allows. So each replicate's "
+            f"{what} followed its own readings, in the order of {simulator.time_column}, by a logistic regression."
+        )
+    kept = "Replicates kept the observed visits" + joint * ", up to their own event or censoring"
+    if simulator.visits == "observed":
+        return f"{kept}, as asked. If visits depend on earlier readings, that alone can make this check fail."
+    if simulator.time_column is None:
+        return f"{kept}, whose order is not known. If people may have left because of a reading, give the model time=."
+    return f"{kept}, as the data show no sign that {'visits or censoring' if joint else 'visits'} depend on readings."
 
 
 def cautions(tests: Tests, adjustment: Adjustment | None, failures: int, replicates: int) -> list[str]:

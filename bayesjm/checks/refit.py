@@ -17,7 +17,13 @@ _MOST_FAILURES = 0.1
 
 
 def refit(
-    problem: Problem, measure: Measure, start: np.ndarray, replicates: int, rng: np.random.Generator, workers: Workers
+    problem: Problem,
+    simulator: Simulator,
+    measure: Measure,
+    start: np.ndarray,
+    replicates: int,
+    rng: np.random.Generator,
+    workers: Workers,
 ) -> tuple[np.ndarray, Measured]:
     """The estimate of θ, and every data set measured at its own. Replicates whose fit fails are left out."""
     if any(marker.clusters for marker in problem.likelihood.spec.markers):
@@ -26,7 +32,7 @@ def refit(
     best = maximise(problem, rule_for(problem.likelihood, "rough"), start, space=space)
     if not best.converged:
         raise ConvergenceError("Maximum likelihood did not converge on these data. Use the default method.")
-    batch = partial(_batch, problem, Simulator(problem.likelihood, problem.cohort), space, measure)
+    batch = partial(_batch, problem, simulator, space, measure)
     batches = workers.run(batch, np.tile(best.theta, (replicates, 1)), _BATCH, len(problem.rows.y), rng)
     parts = [part for parts in batches for part in parts]
     if len(parts) < (1 - _MOST_FAILURES) * replicates:

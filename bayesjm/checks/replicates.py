@@ -64,6 +64,7 @@ class Workers:
 
 def replicate(
     problem: Problem,
+    simulator: Simulator,
     measure: Measure,
     theta: np.ndarray,
     thetas: np.ndarray,
@@ -72,7 +73,7 @@ def replicate(
 ) -> Measured:
     """Measure at `theta` the observed data, which come first, and a replicate for each row of `thetas`."""
     observed, rows = measure(problem.cohort, theta, 1), len(problem.rows.y)
-    batch = partial(_batch, Simulator(problem.likelihood, problem.cohort), measure, theta)
+    batch = partial(_batch, simulator, measure, theta)
     size = max((1 + 3 * bool(problem.likelihood.spec.event)) * _BATCH // rows, 1)  # a hazard needs many designs
     return Measured.join([observed, *workers.run(batch, thetas, size, rows, rng)])
 

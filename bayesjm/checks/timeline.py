@@ -7,6 +7,7 @@ import numpy as np
 from bayesjm.design.cohort import Cohort
 from bayesjm.design.labels import few
 from bayesjm.design.spec import Spec
+from bayesjm.inference.schedule import time_column
 
 _FEWEST_VISITS = 10  # in an interval, on average
 
@@ -44,8 +45,7 @@ def _choose(spec: Spec, cohort: Cohort, column: str | None) -> str | None:
     numeric = changing + list(cohort.subjects.select_dtypes("number"))
     if column is not None and column not in numeric:
         raise ValueError(f"time must be a numeric covariate of the model ({few(numeric, 20)}), not {column!r}.")
-    designs = [design for marker in spec.markers for design in marker.random] + [m.fixed for m in spec.markers]
-    return column or spec.time or next((name for each in designs for name in each.variables if name in changing), None)
+    return column or time_column(spec, cohort)
 
 
 def _times(cohort: Cohort, column: str | None) -> np.ndarray:

@@ -12,6 +12,18 @@ from bayesjm.design.cohort import Cohort
 from bayesjm.inference.kaplan_meier import KaplanMeier
 
 
+def until(cohort: Cohort, time_column: str, stop: np.ndarray, cause: np.ndarray) -> Cohort:
+    """The records as they would be if follow-up ended at `stop`."""
+    time = cohort.visits[time_column].to_numpy()
+    missed = time > stop[cohort.subject]
+    # One who fails before any visit still needs values for the covariates that change: the first visit's.
+    needed = (np.diff(cohort.subject, prepend=-1) > 0) & (len(cohort.visits.columns) > 1)
+    kept = np.flatnonzero(~missed | needed)
+    result = cohort.keep_visits(kept)
+    visits = result.visits.assign(**{time_column: np.minimum(time, stop[cohort.subject])[kept]})
+    return replace(result, visits=visits, y=np.where(missed[kept, None], np.nan, result.y), stop=stop, cause=cause)
+
+
 class FollowUp:
     def __init__(self, cohort: Cohort, time_column: str) -> None:
         self.time_column, self.end = time_column, cohort.stop.max()
@@ -33,22 +45,18 @@ class FollowUp:
     def visits(self, observed: Cohort, stop: np.ndarray, cause: np.ndarray, rng: np.random.Generator) -> Cohort:
         """The observed visits up to `stop`, and new ones for the subjects who outlive their observed records."""
         time = observed.visits[self.time_column].to_numpy()
-        missed = time > stop[observed.subject]
-        # One who fails before any visit still needs values for the covariates that change: the first visit's.
-        needed = (np.diff(observed.subject, prepend=-1) > 0) & (len(observed.visits.columns) > 1)
-        kept, kept_time = np.flatnonzero(~missed | needed), np.minimum(time, stop[observed.subject])
         subject, new_time = self._further_visits(observed, time, stop, rng)
 
         # A new visit holds the last one's covariates. It measures the markers that a random follow-up visit did.
         first, last = observed.start[subject], observed.start[subject + 1] - 1
-        pattern = np.append(kept, rng.integers(np.minimum(first + 1, last), last + 1))
-        visit = np.append(kept, last)
+        real = np.arange(len(time))
+        pattern = np.append(real, rng.integers(np.minimum(first + 1, last), last + 1))
+        visit = np.append(real, last)
         order = np.argsort(visit, kind="stable")
         result = observed.keep_visits(visit[order])
-        visits = result.visits.assign(**{self.time_column: np.append(kept_time[kept], new_time)[order]})
+        visits = result.visits.assign(**{self.time_column: np.append(time, new_time)[order]})
         y, trials = observed.y[pattern[order]], observed.trials[pattern[order]]
-        y[missed[pattern[order]]] = np.nan
-        return replace(result, visits=visits, y=y, trials=trials, stop=stop, cause=cause)
+        return until(replace(result, visits=visits, y=y, trials=trials), self.time_column, stop, cause)
 
     def _further_visits(
         self, observed: Cohort, time: np.ndarray, stop: np.ndarray, rng: np.random.Generator
@@ -59,7 +67,7 @@ class FollowUp:
         subjects, times = [subject[:0]], [now[:0]]
         while len(subject):
             now = now + self.gaps.draw(rng, waited)
-            seen = now <= np.minimum(stop[subject], self.last_time * (1 + 1e-9))
+            seen = now <= np.minimum(stop[subject], self.last_time + 1e-9 * abs(self.last_time))
             subject, now, waited = subject[seen], now[seen], np.zeros(seen.sum())
             subjects.append(subject)
             times.append(now)

@@ -3,16 +3,20 @@
 import numpy as np
 
 
+def at_risk(times: np.ndarray, stop: np.ndarray, entry: np.ndarray | None = None) -> np.ndarray:
+    """How many records have entry < time ≤ stop, at each of the times."""
+    entered = len(stop) if entry is None else np.searchsorted(np.sort(entry), times)
+    return entered - np.searchsorted(np.sort(stop), times)
+
+
 class KaplanMeier:
     """A subject is at risk after its `entry` and up to its `time`."""
 
     def __init__(self, time: np.ndarray, observed: np.ndarray, entry: np.ndarray | None = None) -> None:
         self.times, count = np.unique(time[observed], return_counts=True)
-        at_risk = len(time) - np.searchsorted(np.sort(time), self.times)
-        if entry is not None:
-            at_risk -= len(entry) - np.searchsorted(np.sort(entry), self.times)
+        hazard = count / at_risk(self.times, time, entry)
         # With delayed entry the risk set can empty and fill again. A finite step keeps what follows usable.
-        self._cumulative = np.append(0, np.cumsum(-np.log(np.maximum(1 - count / at_risk, 1e-20))))
+        self._cumulative = np.append(0, np.cumsum(-np.log(np.maximum(1 - hazard, 1e-20))))
 
     def survival(self, time: np.ndarray, *, just_before: bool = False) -> np.ndarray:
         return np.exp(-self._cumulative[np.searchsorted(self.times, time, "left" if just_before else "right")])

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from bayesjm.design.cohort import Cohort
+from bayesjm.inference.attendance import Attendance
 from bayesjm.inference.conditional import draw_effects
 from bayesjm.inference.event_times import EventTimes
-from bayesjm.inference.follow_up import FollowUp
+from bayesjm.inference.follow_up import FollowUp, until
+from bayesjm.inference.schedule import time_column
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood, linear_predictor, log_likelihood
 
@@ -15,18 +17,33 @@ _REJECTION_ROUNDS = 30
 
 
 class Simulator:
-    """`thetas` is (replicate, parameter). Results hold the whole cohort once for each replicate in turn."""
+    """`thetas` is (replicate, parameter). Results hold the whole cohort once for each replicate in turn.
 
-    def __init__(self, likelihood: Likelihood, cohort: Cohort) -> None:
+    With ``visits="history"``, visits and censoring follow each replicate's own readings if the data show that they do.
+    """
+
+    def __init__(self, likelihood: Likelihood, cohort: Cohort, visits: str = "observed") -> None:
+        if visits not in ("history", "observed"):
+            raise ValueError(f"visits must be 'history' or 'observed', not {visits!r}.")
         self.likelihood, self.cohort = likelihood, cohort
+        self.visits = visits
+        self.time_column = time_column(likelihood.spec, cohort)
+        self.attendance = None
+        if visits == "history" and self.time_column:
+            attendance = Attendance(likelihood.spec, cohort, self.time_column)
+            if attendance.visits_depend or attendance.censoring_depends:
+                self.attendance = attendance
         self.entry_rows = likelihood.entry_rows(cohort)
         if likelihood.spec.event:
             self.follow_up = FollowUp(cohort, str(likelihood.spec.time))
-            self.event_times = EventTimes(likelihood, cohort, np.where(cohort.cause, cohort.stop.max(), cohort.stop))
+            may_go_on = (cohort.cause > 0) | bool(self.attendance and self.attendance.censoring_depends)
+            self.event_times = EventTimes(likelihood, cohort, np.where(may_go_on, cohort.stop.max(), cohort.stop))
 
     def records(self, thetas: np.ndarray, rng: np.random.Generator, b: np.ndarray | None = None) -> Cohort:
         """New event times, visits and responses, for new random effects or for the given ones."""
         b = self.effects(thetas, rng) if b is None else b
+        if self.attendance:
+            return self._records_by_history(self.attendance, thetas, b, rng)
         copies = self.copies(len(thetas))
         if self.likelihood.spec.event:
             copies = self.follow_up.visits(copies, *self.events(copies, thetas, b, rng), rng)
@@ -44,6 +61,22 @@ class Simulator:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each subject's time and cause."""
         return self.event_times.draw(copies, thetas, b, self.follow_up.censoring_times(copies, rng), rng)
+
+    def _records_by_history(
+        self, attendance: Attendance, thetas: np.ndarray, b: np.ndarray, rng: np.random.Generator
+    ) -> Cohort:
+        """Draw a response at every potential visit, and keep those that the subject attends and lives to."""
+        spec = self.likelihood.spec
+        records = attendance.potential.cohort.repeat(len(thetas))
+        records = replace(records, y=draw_responses(self.likelihood, records, thetas, b, rng))
+        records, censoring = attendance.follow(records, rng)
+        if spec.event:
+            copies = self.copies(len(thetas))
+            censoring = np.where(np.isnan(censoring), self.follow_up.censoring_times(copies, rng), censoring)
+            records = until(records, str(spec.time), *self.event_times.draw(copies, thetas, b, censoring, rng))
+            if spec.event.varying:  # a visit with no response still says when a covariate of the hazard changed
+                return records
+        return records.keep_visits(np.flatnonzero(~np.isnan(records.y).all(axis=1)))
 
     def _effects(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         distribution, size = self.likelihood.distribution(theta), len(self.cohort)
