@@ -31,6 +31,7 @@ class Rule:
     density: bool = False  # the curve is one, and weights its own points
     share: float = 1.0  # of the overall test. With none, it is only drawn
     floor: float = FLOOR
+    tolerance: float = 0.0  # of a curve: the data's gaps up to this, or a tenth of the curve's range if less, pass
 
     @property
     def tested(self) -> bool:
@@ -58,7 +59,15 @@ class Comparison:
     def statistic(self) -> np.ndarray:
         """(data set,): what is ranked."""
         weights = self.values.mean(axis=0) if self.rule.density else None
-        return np.average(self.z**2, axis=1, weights=weights) if self.rule.curve else self.working[:, 0]
+        if not self.rule.curve:
+            return self.working[:, 0]
+        squares = self.z**2
+        squares[0, np.abs(self.values[0] - self.values[1:].mean(axis=0)) < self.tolerance] = 0
+        return np.average(squares, axis=1, weights=weights)
+
+    @property
+    def tolerance(self) -> float:
+        return min(self.rule.tolerance, float(np.ptp(self.values[0])) / 10)
 
     @cached_property
     def p_value(self) -> float:
@@ -83,7 +92,11 @@ class Comparison:
         lower, upper = np.quantile(replicates, [0.025, 0.975], axis=0)
         if simultaneous:
             lower, upper = ranks.envelope(self.values)
-        return pd.DataFrame({"observed": observed, "expected": replicates.mean(axis=0), "lower": lower, "upper": upper})
+        expected = replicates.mean(axis=0)
+        if self.tolerance:
+            lower = np.minimum(lower, expected - self.tolerance)
+            upper = np.maximum(upper, expected + self.tolerance)
+        return pd.DataFrame({"observed": observed, "expected": expected, "lower": lower, "upper": upper})
 
 
 def compare(measured: Measured, rules: Mapping[str, Rule], adjustment: Adjustment | None) -> dict[Key, Comparison]:

@@ -108,7 +108,7 @@ class Checks(Posterior):
         cores: int | None = None,
         executor: Any = None,
     ) -> ObservationCheck:
-        """Check the rest of the model: overdispersion, zeros, each marker over time, and survival.
+        """Check the rest of the model: each marker's family, course, serial correlation and variance, and survival.
 
         The replicates, and the arguments not listed here, are those of `check_random_effects`.
 

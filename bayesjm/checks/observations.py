@@ -1,22 +1,22 @@
 """The check of the rest of the model: each marker's family and course over time, and the event times."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from bayesjm.checks import reading
-from bayesjm.checks.compare import CURVE, Check, Rule
+from bayesjm.checks import advice, reading
+from bayesjm.checks.compare import CURVE, Check, Comparison, Rule
 from bayesjm.checks.estimates import Estimates, estimate
 from bayesjm.checks.examined import Examined
 from bayesjm.checks.ranks import LEVEL
 from bayesjm.checks.replicates import Key, Measured, Workers, replicate
+from bayesjm.checks.residuals import Groups, Variogram, means, variance_between_subjects
+from bayesjm.checks.survival import Halves, kaplan_meier
 from bayesjm.checks.timeline import Timeline
 from bayesjm.design.cohort import Cohort
-from bayesjm.inference.kaplan_meier import KaplanMeier
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.simulate import Simulator
 from bayesjm.likelihood.likelihood import Likelihood
@@ -31,25 +31,14 @@ _RULES = {
     "mean_over_time": CURVE,
     "variance_over_time": Rule("greater", "root", curve=True),
     "residual_over_time": CURVE,
-    "survival": CURVE,
+    "variogram": Rule("greater", "root", curve=True),
+    "variance_by_group": Rule("greater", "root", curve=True),
+    "variance_between_subjects": Rule("greater"),
+    # The fit leaves the curve so little freedom that a gap of 0.01 can be many SDs, and yet matter to nobody.
+    "survival": Rule("greater", curve=True, tolerance=0.02),
+    "survival_by_marker": Rule(),
 }
 _SURVIVAL_POINTS = 20
-_ADVICE = {
-    "overdispersion": "varies more about each subject's own mean than its family allows: try a further random effect "
-    'or, for counts, family="negativebinomial"',
-    "zeros": "has more zeros than expected: for counts, try a zero-inflated family",
-    "residual_kurtosis": 'has residuals with heavier tails than expected: look for wrong entries, or try family="t"',
-    "mean_over_time": "has a mean that departs from the fitted course: try a spline of time",
-    "variance_over_time": "has a variance that departs from the fitted course: try another form of random slope",
-    "residual_over_time": "departs from the subjects' own fitted curves at some times: try a spline of time",
-    "survival": "has a Kaplan-Meier curve that the model does not reproduce: the baseline, the association or the "
-    "course of a marker may be wrong",
-}
-_IF_LOW = {
-    "overdispersion": "varies less about each subject's own mean than its family implies",
-    "zeros": "has fewer zeros than expected",
-    "residual_kurtosis": "has residuals with lighter tails than expected",
-}
 
 
 def check_observations(
@@ -67,23 +56,33 @@ def check_observations(
     if not (isinstance(bins, Integral) and bins >= 2):
         raise ValueError(f"bins must be a whole number, at least 2, not {bins!r}.")
     likelihood, cohort = problem.likelihood, problem.cohort
-    timelines = [Timeline.of(likelihood.spec, cohort, k, time, bins) for k in range(len(likelihood.spec.markers))]
-    # Evenly spaced: at one of its own event times, the observed curve would always have just dropped.
-    times = np.linspace(0, np.quantile(cohort.stop, 0.95), _SURVIVAL_POINTS + 1)
-    measure = Observations(likelihood, Examined.of(likelihood.spec, cohort), timelines, times)
+    measure = Observations(likelihood, cohort, time, bins)
     simulator = Simulator(likelihood, cohort, visits)
     measured = replicate(problem, simulator, measure, theta, thetas, rng, workers)
     return ObservationCheck(measure, measured, reading.visits(simulator), int(rng.integers(2**63)))
 
 
-@dataclass(frozen=True)
 class Observations:
-    """The `Measure` of this check."""
+    """The `Measure` of this check. Its intervals and groups come from the observed data, and serve every replicate."""
 
-    likelihood: Likelihood
-    examined: Examined
-    timelines: Sequence[Timeline]  # for each marker
-    times: np.ndarray  # at which survival is compared
+    def __init__(self, likelihood: Likelihood, cohort: Cohort, time: str | None, bins: int) -> None:
+        spec = likelihood.spec
+        markers = range(len(spec.markers))
+        self.likelihood = likelihood
+        self.examined = Examined.of(spec, cohort)
+        self.timelines = [Timeline.of(spec, cohort, k, time, bins) for k in markers]
+        self.variograms = [Variogram.of(spec, cohort, k) for k in markers]
+        self.groups = [Groups.of(spec, cohort, k) for k in markers]
+        self.halves = [Halves.of(spec, cohort, k) for k in markers if spec.event]
+        # Evenly spaced: at one of its own event times, the observed curve would always have just dropped.
+        origin = spec.event.origin if spec.event else 0
+        self.times = np.linspace(origin, np.quantile(cohort.stop, 0.95), _SURVIVAL_POINTS + 1)
+        # By label: the cause, counted from 1, and the marker
+        self.pairs = {
+            f"{cause} by {marker.name}": (c, k)
+            for c, cause in enumerate(spec.event.causes if spec.event else (), 1)
+            for k, marker in enumerate(spec.markers)
+        }
 
     def __call__(self, cohort: Cohort, theta: np.ndarray, count: int) -> Measured:
         spec = self.likelihood.spec
@@ -93,35 +92,46 @@ class Observations:
         for k, marker in enumerate(spec.markers):
             values |= {(name, marker.name): each for name, each in self._marker(estimates, k).items()}
             leads[marker.name] = estimates.leads(self.examined.markers.index(k))
-        for c, name in enumerate(spec.event.causes if spec.event else ()):
-            records = zip(
-                *(a.reshape(count, -1) for a in (cohort.stop, cohort.cause == c + 1, cohort.entry)), strict=True
-            )
-            values["survival", name] = np.array([KaplanMeier(*record).survival(self.times) for record in records])
-            leads.setdefault(name, np.sum(cohort.cause.reshape(count, -1) == c + 1, axis=1, keepdims=True))
+        causes = cohort.cause.reshape(count, -1)
+        for c, name in enumerate(spec.event.causes if spec.event else (), 1):
+            values["survival", name] = kaplan_meier(cohort, c, self.times, count)
+            leads[name] = np.sum(causes == c, axis=1, keepdims=True)
+        for label, (c, k) in self.pairs.items():
+            values["survival_by_marker", label] = self.halves[k].log_hazard_ratio(cohort, c, count)
+            leads[label] = np.sum(causes == c, axis=1, keepdims=True)
         return Measured(values, leads, estimates.ordered_score)
 
     def _marker(self, estimates: Estimates, k: int) -> dict[str, np.ndarray]:
-        cohort, support, timeline = estimates.cohort, self.likelihood.spec.markers[k].support, self.timelines[k]
-        (count, subjects, _), seen = estimates.mean.shape, ~np.isnan(cohort.y[:, k])
-        y, residual = cohort.y[seen, k] / cohort.trials[seen, k].clip(min=1), estimates.residual[seen, k]
-        data_set, width = cohort.subject[seen] // subjects, len(timeline.centres)
-        cell = data_set * width + timeline.bin(cohort)[seen]
-
-        def means(values: np.ndarray, where: np.ndarray = data_set, width: int = 1) -> np.ndarray:
-            """NaN where a replicate has no visit."""
-            sums, sizes = (np.bincount(where, weights, count * width) for weights in (values, None))
-            return np.divide(sums, sizes, out=np.full(len(sums), np.nan), where=sizes > 0).reshape(count, width)
+        cohort = estimates.cohort
+        support = self.likelihood.spec.markers[k].support
+        count, subjects, _ = estimates.mean.shape
+        seen = ~np.isnan(cohort.y[:, k])
+        y = cohort.y[seen, k] / cohort.trials[seen, k].clip(min=1)
+        residual = estimates.residual[seen, k]
+        data_set = cohort.subject[seen] // subjects
+        width = len(self.timelines[k].centres)
+        overall = partial(means, cell=data_set, count=count)
+        cell = data_set * width + self.timelines[k].bin(cohort)[seen]
+        over_time = partial(means, cell=cell, count=count, width=width)
 
         out = {}
         if support in ("count", "trials"):
-            out = {"overdispersion": means(residual**2), "zeros": means(1.0 * (y == 0))}
+            out = {"overdispersion": overall(residual**2), "zeros": overall(1.0 * (y == 0))}
         elif support != "binary":
-            out["residual_kurtosis"] = means((residual**2) ** 2) / means(residual**2) ** 2 - 3
-        mean = out["mean_over_time"] = means(y, cell, width)
+            out["residual_kurtosis"] = overall((residual**2) ** 2) / overall(residual**2) ** 2 - 3
+        mean = out["mean_over_time"] = over_time(y)
         if support != "binary":  # whose mean is all there is
-            out["variance_over_time"] = means((y - mean.ravel()[cell]) ** 2, cell, width)
-        return out | {"residual_over_time": means(residual, cell, width)}
+            out["variance_over_time"] = over_time((y - mean.ravel()[cell]) ** 2)
+        out["residual_over_time"] = over_time(residual)
+
+        arguments = cohort, k, estimates.residual[:, k], count
+        if variogram := self.variograms[k]:
+            out["variogram"] = variogram.measure(*arguments)
+        if support != "binary":
+            if groups := self.groups[k]:
+                out["variance_by_group"] = groups.measure(*arguments)
+            out["variance_between_subjects"] = variance_between_subjects(*arguments)
+        return out
 
 
 class ObservationCheck(Check):
@@ -132,6 +142,7 @@ class ObservationCheck(Check):
     def __init__(self, measure: Observations, measured: Measured, visits: str, seed: int) -> None:
         self._visits = visits
         self._measure, self._spec = measure, measure.likelihood.spec
+        self._markers = {marker.name: k for k, marker in enumerate(self._spec.markers)}
         values = {
             key: np.where(np.isnan(each), np.nanmean(each, axis=0), each) for key, each in measured.values.items()
         }
@@ -141,7 +152,7 @@ class ObservationCheck(Check):
     def reading(self) -> list[str]:
         """Paragraphs on what the check does and does not show. They name no subject."""
         found = [
-            f"The outcome {label} {(_ADVICE if test.high else _IF_LOW)[name]} ({name}, p = {test.p_value:.3f})."
+            f"The outcome {label} {self._advice(name, label, test)} ({name}, p = {test.p_value:.3f})."
             for (name, label), test in self._tests.items()
             if test.flagged
         ]
@@ -162,23 +173,48 @@ class ObservationCheck(Check):
     def curves(self) -> pd.DataFrame:
         """Each curve by ``statistic``, ``outcome`` and ``time``, with its simultaneous 95% envelope.
 
-        ``axis`` names what ``time`` holds, which for a marker is the mean of the observed visits in each interval.
+        ``axis`` names what ``time`` holds, which for a marker is the mean time or lag observed in each interval.
         """
-        timelines = {
-            marker.name: line for marker, line in zip(self._spec.markers, self._measure.timelines, strict=True)
-        }
         bands = {}
         for (name, label), test in self._tests.items():
             if name == "survival":
                 band = test.band().clip(0, 1).assign(time=self._measure.times, axis=self._spec.time)
-                bands[name, label] = band.set_index(["axis", "time"])
-            elif test.rule.curve:
-                band = test.band().assign(time=timelines[label].centres, axis=timelines[label].name)
-                bands[name, label] = band.set_index(["axis", "time"])
+            elif name == "variogram" and (variogram := self._measure.variograms[self._markers[label]]):
+                band = test.band().assign(time=variogram.centres, axis=f"lag in {variogram.column}")
+            elif name.endswith("over_time"):
+                timeline = self._measure.timelines[self._markers[label]]
+                band = test.band().assign(time=timeline.centres, axis=timeline.name)
+            else:
+                continue
+            bands[name, label] = band.set_index(["axis", "time"])
         return pd.concat(bands, names=["statistic", "outcome"]).reset_index()
+
+    def group_variances(self) -> pd.DataFrame:
+        """The mean squared residual by ``outcome`` and ``group``, relative to the marker's overall one.
+
+        Each marker has a simultaneous 95% envelope. A binary marker, or one with no covariate but time, has no rows.
+        """
+        bands = [
+            test.band().assign(outcome=label, group=groups.labels)
+            for (name, label), test in self._tests.items()
+            if name == "variance_by_group" and (groups := self._measure.groups[self._markers[label]])
+        ]
+        columns = ["outcome", "group", "observed", "expected", "lower", "upper"]
+        return pd.concat(bands, ignore_index=True)[columns] if bands else pd.DataFrame(columns=columns)
 
     def plot(self) -> "Figure":
         """Every statistic among its replicates: a curve in its envelope, and a number on its histogram."""
         from bayesjm.plots.checks import plot_observations
 
         return plot_observations(self)
+
+    def _advice(self, name: str, label: str, test: Comparison) -> str:
+        if name == "survival":
+            return advice.of_cause(test, self._spec, None)
+        if name == "survival_by_marker":
+            return advice.of_cause(test, self._spec, self._measure.pairs[label][1])
+        k = self._markers[label]
+        timeline = self._measure.timelines[k]
+        variogram = self._measure.variograms[k]
+        axis = variogram.column if variogram and name == "variogram" else timeline.column
+        return advice.of_marker(name, test, self._spec.markers[k], axis, len(timeline.centres))

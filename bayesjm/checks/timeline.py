@@ -21,15 +21,7 @@ class Timeline:
     @classmethod
     def of(cls, spec: Spec, cohort: Cohort, marker: int, column: str | None, bins: int) -> "Timeline":
         column = _choose(spec, cohort, column)
-        time = np.sort(_times(cohort, column)[~np.isnan(cohort.y[:, marker])])
-        values, bins = np.unique(time), min(bins, max(len(time) // _FEWEST_VISITS, 2))
-        # Cut halfway between observed values, so that the visits of one scheduled time stay together.
-        edges = (values[1:] + values[:-1]) / 2
-        if len(values) > bins:
-            below, wanted = np.searchsorted(time, edges), np.arange(1, bins) * len(time) / bins
-            edges = edges[np.unique([np.argmin(np.abs(below - each)) for each in wanted])]
-        where = np.searchsorted(edges, time)
-        return cls(column, edges, np.bincount(where, time) / np.bincount(where))
+        return cls(column, *intervals(_times(cohort, column)[~np.isnan(cohort.y[:, marker])], bins))
 
     @property
     def name(self) -> str:
@@ -38,6 +30,19 @@ class Timeline:
     def bin(self, cohort: Cohort) -> np.ndarray:
         """Each visit's interval."""
         return np.searchsorted(self.edges, _times(cohort, self.column))
+
+
+def intervals(time: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The edges between at most `bins` intervals that hold about equally many of the times, and the mean in each."""
+    time = np.sort(time)
+    values, bins = np.unique(time), min(bins, max(len(time) // _FEWEST_VISITS, 2))
+    # Cut halfway between observed values, so that the visits of one scheduled time stay together.
+    edges = (values[1:] + values[:-1]) / 2
+    if len(values) > bins:
+        below, wanted = np.searchsorted(time, edges), np.arange(1, bins) * len(time) / bins
+        edges = edges[np.unique([np.argmin(np.abs(below - each)) for each in wanted])]
+    where = np.searchsorted(edges, time)
+    return edges, np.bincount(where, time) / np.bincount(where)
 
 
 def _choose(spec: Spec, cohort: Cohort, column: str | None) -> str | None:

@@ -25,6 +25,9 @@ _AXES = {
     "survival": "Kaplan-Meier estimate",
     "overdispersion": "mean squared Pearson residual",
     "zeros": "share of zeros",
+    "variogram": "relative squared difference",
+    "variance_between_subjects": "correlation of residuals' sizes",
+    "survival_by_marker": "log hazard ratio, high to low reading",
 }
 
 
@@ -45,14 +48,19 @@ def plot_random_effects(
 @styled
 def plot_observations(check: ObservationCheck) -> Figure:
     curves = dict(list(check.curves().groupby(["statistic", "outcome"])))
-    rows: dict[str, list] = {}
+    outcomes: dict[str, list] = {}
     for key in check.p_values.index:
-        panel = partial(_over_time, check, key, curves[key]) if key in curves else partial(_histogram, check, key)
-        rows.setdefault("" if key[0] == "survival" else key[1], []).append(panel)
-    panels = [panel for row in rows.values() for panel in row]
-    if len(rows.keys() - {""}) == 1 and len(panels) > 4:  # one marker: fill the rows
-        return _figure(check, [panels[lo : lo + 3] for lo in range(0, len(panels), 3)])
-    return _figure(check, list(rows.values()))
+        if key in curves:
+            panel = partial(_over_time, check, key, curves[key])
+        else:
+            panel = partial(_group_variances if key[0] == "variance_by_group" else _histogram, check, key)
+        outcomes.setdefault("" if key[0].startswith("survival") else key[1], []).append(panel)
+    sections = list(outcomes.values())
+    if len(outcomes.keys() - {""}) == 1:  # one marker: fill the rows
+        sections = [[panel for section in sections for panel in section]]
+    longest = max(map(len, sections))
+    columns = 4 if longest in (4, 7, 8) else 3
+    return _figure(check, [each[lo : lo + columns] for each in sections for lo in range(0, len(each), columns)])
 
 
 def _chosen(name: str, given: str | Sequence[str] | None, default: list[str], valid: Sequence[str]) -> list[str]:
@@ -155,3 +163,16 @@ def _histogram(check: Check, key: tuple[str, str], ax: Axes) -> None:
 def _over_time(check: Check, key: tuple[str, str], band: pd.DataFrame, ax: Axes) -> None:
     _band(ax, band["time"], band)
     ax.set(title=_title(check, key), xlabel=band["axis"].iloc[0], ylabel=_AXES[key[0]])
+
+
+def _group_variances(check: ObservationCheck, key: tuple[str, str], ax: Axes) -> None:
+    band = check.group_variances()
+    band = band[band["outcome"] == key[1]]
+    place = np.arange(len(band))
+    ax.barh(place, band["upper"] - band["lower"], 0.6, band["lower"], color=MODEL, alpha=_SHADE)
+    ax.vlines(band["expected"], place - 0.3, place + 0.3, color=MODEL, linewidth=1.2)
+    ax.plot(band["observed"], place, "o", color=OBSERVED, markersize=5)
+    ax.use_sticky_edges = False
+    ax.set_yticks(place, band["group"], fontsize=min(9, 130 / len(band)))
+    ax.invert_yaxis()
+    ax.set(title=_title(check, key), xlabel="relative residual variance")

@@ -6,6 +6,11 @@ import pytest
 from sksurv.nonparametric import kaplan_meier_estimator
 
 import bayesjm as bj
+from bayesjm.checks import advice
+from bayesjm.checks.compare import Comparison
+from bayesjm.checks.observations import _RULES
+from bayesjm.checks.residuals import Variogram, variance_between_subjects
+from bayesjm.checks.survival import Halves
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning", "error::RuntimeWarning")
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -46,6 +51,8 @@ def test_survival_is_the_kaplan_meier_estimate(pbc_fit):
         ("mean_over_time", "bernoulli", lambda rng, b: 1 * (rng.logistic(b + 0.4 * (T - 2.5) ** 2) > 1)),
         ("variance_over_time", "gaussian", lambda rng, b: rng.normal(b + rng.normal(0, 0.5, (100, 1)) * T)),
         ("residual_kurtosis", "gaussian", lambda rng, b: b + rng.standard_t(3, b.shape)),
+        ("variogram", "gaussian", lambda rng, b: b + rng.multivariate_normal(0 * T, 0.6 ** abs(T - T[:, None]), 100)),
+        ("variance_between_subjects", "gaussian", lambda rng, b: rng.normal(b, rng.lognormal(0, 0.5, (100, 1)))),
     ],
 )
 def test_each_statistic_finds_its_fault(statistic, family, draw):
@@ -67,6 +74,7 @@ def test_survival_finds_a_baseline_of_the_wrong_shape():
 
 def test_the_axis_is_a_numeric_covariate(epilepsy_fit):
     curves = epilepsy_fit.check_observations(time="age_c", bins=3, replicates=19, **QUIET).curves()
+    curves = curves.query("statistic != 'variogram'")
     assert set(curves["axis"]) == {"age_c"} and curves["time"].nunique() == 3
     for wrong, message in [({"time": "week"}, "visit_c"), ({"bins": 1}, "at least 2")]:
         with pytest.raises(ValueError, match=message):
@@ -82,3 +90,85 @@ def test_without_a_time_the_order_of_the_rows_is_not_taken_for_one():
     assert check.p_value > 0.01
     assert check.curves().set_index("statistic").loc["mean_over_time", "observed"] == pytest.approx(data.y.mean())
     assert check.plot().axes
+
+
+def test_the_variogram_and_the_variance_between_subjects_against_pandas():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.repeat(range(40), 6), "t": 2010 + 0.1 * np.tile(T, 40), "y": rng.normal(size=240)})
+    data = data.sample(frac=0.8, random_state=0)
+    model = bj.glmm("y ~ t + (1 | id)", data)
+    cohort, pairs = model._cohort, data.merge(data, on="id").query("t_x < t_y")
+    square = (pairs.y_x - pairs.y_y) ** 2
+    expected = square.groupby((pairs.t_y - pairs.t_x).round(3)).mean() / square.mean()
+    variogram = Variogram.of(model._likelihood.spec, cohort, 0)
+    np.testing.assert_allclose(variogram.centres, expected.index)
+    np.testing.assert_allclose(variogram.measure(cohort, 0, cohort.y[:, 0], 1)[0], expected)
+
+    data = data.assign(size=data.y.abs() - data.y.abs().mean(), others=data.groupby("id").y.transform("size") - 1)
+    pairs = data.merge(data, on="id").query("t_x != t_y")
+    expected = np.sum(pairs.size_x * pairs.size_y / pairs.others_x) / np.sum(data["size"][data.others > 0] ** 2)
+    assert variance_between_subjects(cohort, 0, cohort.y[:, 0], 1).item() == pytest.approx(expected)
+
+
+def test_a_group_with_a_larger_residual_variance_is_named():
+    rng, subject = np.random.default_rng(0), np.repeat(range(100), 6)
+    data = pd.DataFrame({"id": subject, "t": np.tile(T, 100), "arm": np.where(subject % 2, "b", "a"), "age": subject})
+    data["y"] = rng.normal(rng.normal(size=100)[subject], np.where(subject % 2, 2, 1))
+    fit = bj.glmm("y ~ t + arm + age + (1 | id)", data).fit(chains=2, draws=500, tune=250, **QUIET)
+    result = fit.check_observations(replicates=199, **QUIET)
+    groups = result.group_variances().set_index("group")
+    assert list(groups.index) == ["arm = a", "arm = b", "age ≤ 49", "age > 49"] and result.p_value == 0.005
+    assert groups.observed["arm = b"] > groups.upper["arm = b"] and len(result.plot().axes) == len(result.p_values)
+
+
+def test_the_hazard_ratio_by_the_last_reading_against_a_loop(pbc_model):
+    visits, subjects = bj.datasets.pbc()
+    halves = Halves.of(pbc_model._likelihood.spec, pbc_model._cohort, 0)
+    visits = visits.assign(high=np.log(visits.bili) > halves.cuts[np.searchsorted(halves.timeline.edges, visits.year)])
+    assert visits.high.mean() == pytest.approx(0.5, abs=0.03)
+    observed, expected = np.zeros(2), np.zeros(2)
+    for who, time in subjects.query("death == 1")[["id", "years"]].itertuples(index=False):
+        last = visits[visits.year < time].groupby("id").high.last()[subjects.id[subjects.years >= time]]
+        observed[int(last[who])] += 1
+        expected += [1 - last.mean(), last.mean()]
+    ratio = np.diff(np.log((observed + 0.5) / (expected + 0.5)))
+    np.testing.assert_allclose(halves.log_hazard_ratio(pbc_model._cohort.repeat(2), 1, 2), [ratio, ratio])
+
+
+def test_a_missing_association_is_flagged():
+    formulas = "log(bili) ~ year + (1 | id)", "Surv(years, death) ~ 1"
+    model = bj.joint(*formulas, *bj.datasets.pbc(), time="year", association="none")
+    result = model.fit(chains=2, draws=500, tune=250, **QUIET).check_observations(replicates=99, **QUIET)
+    assert result.p_values["survival_by_marker", "death by log(bili)"] == 0.02
+    assert 'association="value"' in " ".join(result.reading)
+
+
+@pytest.mark.parametrize(("fall", "gap", "flagged"), [(0.5, 0.015, False), (0.5, 0.03, True), (0.05, 0.015, True)])
+def test_a_gap_in_survival_must_be_large_enough_to_matter(fall, gap, flagged):
+    curves = np.linspace(1, 1 - fall, 21) + np.random.default_rng(0).normal(0, 0.003, (200, 21))
+    curves[0] = curves[1:].mean(axis=0) - gap
+    test = Comparison(_RULES["survival"], curves, curves)
+    assert test.flagged == flagged == test.band().eval("observed < lower").any()
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "statistic", "said", "unsaid"),
+    [
+        ("y ~ t + (1 | id)", "poisson", "zeros", "zero_inflated_poisson", "negative"),
+        ("y ~ t + (1 | id)", "zero_inflated_poisson", "zeros", "always zero", "inflated"),
+        ("y ~ t + (1 | id)", "negativebinomial", "overdispersion", "further random effect", "family="),
+        ("y ~ t + (1 | id)", "t", "residual_kurtosis", "wrong entries", "family="),
+        ("y ~ 1 + (1 | id)", "gaussian", "variance_over_time", "overall variance", "slope"),
+        ("y ~ t + (1 | id)", "gaussian", "variance_over_time", "random slope of t", "spline"),
+        ("y ~ t + (1 + t | id)", "gaussian", "variance_over_time", "random spline of t", "slope"),
+        ("y ~ C(t) + (1 | id)", "gaussian", "mean_over_time", "already free", "spline"),
+        ("y ~ ns(t, df=5) + (1 | id)", "gaussian", "residual_over_time", "already free", "spline"),
+        ("y ~ ns(t, df=2) + (1 | id)", "gaussian", "mean_over_time", "more degrees of freedom", "a spline"),
+    ],
+)
+def test_advice_is_not_to_try_what_the_model_has(formula, family, statistic, said, unsaid):
+    data = pd.DataFrame({"id": np.repeat(range(20), 6), "t": np.tile(T, 20), "y": np.arange(120) % 7})
+    marker, values = bj.glmm(formula, data, family)._likelihood.spec.markers[0], np.linspace([1.0], [0.0], 20)
+    test = Comparison(_RULES[statistic], values, values)
+    text = advice.of_marker(statistic, test, marker, "t" if "t" in formula else None, 6)
+    assert said in text and unsaid not in text
