@@ -1,7 +1,9 @@
 """How often the checks raise false alarms, and how often they find a real fault. See docs/calibration.md.
 
-    python benchmarks/calibration.py run [PART ...]    # about 80 minutes of one core; stop and resume at will
-    python benchmarks/calibration.py tables
+    python benchmarks/calibration.py run [PART ...]    # about half an hour of one core; stop and resume at will
+    python benchmarks/calibration.py tables [PART ...]
+
+Both take --fit, for fit() and the public checks in place of a normal approximation, and --studies.
 
 Each study has its own seed, and its p-values are appended to a file in results/calibration/.
 """
@@ -11,7 +13,8 @@ import json
 import warnings
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -36,16 +39,17 @@ _ROUND = 25  # studies of one setting at a time, so that a stopped run has some 
 
 @dataclass(frozen=True)
 class Cell:
-    """`method` is "score" or "refit" at the maximum-likelihood fit, "observations" likewise, or "nuts" for `fit()`."""
+    """`method` is "score" or "refit" for the check of the random effects, "observations", or "both" checks."""
 
     setting: Setting
     studies: int
     method: str = "score"
     replicates: int = 199
+    through_fit: bool = False  # by NUTS and the public methods, and not by a normal approximation at the maximum
 
     @property
     def path(self) -> Path:
-        return RESULTS / f"{self.setting}-{self.method}-{self.replicates}.jsonl"
+        return RESULTS / f"{self.setting}-{self.method}-{self.replicates}{'-fit' * self.through_fit}.jsonl"
 
     def read(self) -> dict[int, dict[str, float]]:
         """The finished studies' p-values. A line that an interruption cut short does not count."""
@@ -54,54 +58,87 @@ class Cell:
         return {study: each for study, each in found.items() if study < self.studies}
 
 
-def _sized(setting: Setting, studies: int) -> Cell:
-    return Cell(setting, studies, replicates=199 if setting.subjects < 300 else 119)
+def _follow_up(family: str, visits: str, clock: str = "study", studies: int = 100) -> Cell:
+    return Cell(Setting(family, True, 150, "normal", visits, clock), studies, "both")
 
 
 PARTS = {
-    "targets": [Cell(Setting("gaussian", False, 100, truth), 400) for truth in (*TRUTHS, "mild_bimodal")],
-    "false_alarms": [_sized(Setting(*model, size), 400) for model in MODELS for size in (30, 100, 300)],
-    "more_studies": [
-        Cell(Setting("gaussian", False, 100), 1200),
-        *(_sized(Setting("bernoulli", slope, 300), 800) for slope in (False, True)),
+    # The way in which replicates get their visits was chosen on these settings,
+    "chosen_on": [
+        *(_follow_up("gaussian", visits) for visits in ("dropout", "threshold", "gaps", "irregular", "recall")),
+        _follow_up("poisson", "irregular", studies=50),
+        _follow_up("bernoulli", "dropout", studies=50),
+        _follow_up("joint", "censoring", studies=50),
+        _follow_up("joint", "second_marker", studies=25),
     ],
-    "nuts": [Cell(Setting("joint", True, 100), 100, "nuts")],
+    # and not on these.
+    "kept_aside": [
+        *(_follow_up("gaussian", visits) for visits in ("worsening", "extremes")),
+        _follow_up("gaussian", "dropout", "age"),
+        *(_follow_up("poisson", visits) for visits in ("threshold", "gaps")),
+        _follow_up("bernoulli", "gaps"),
+        *(_follow_up("joint", visits) for visits in ("threshold", "gaps")),
+        *(_follow_up(family, "recall", studies=50) for family in ("bernoulli", "joint")),
+    ],
+    "at_random": [Cell(Setting(family, True, 100), 100, "both") for family in PARAMETERS],
+    "power": [
+        *(Cell(Setting("gaussian", slope, 100, truth), 100) for slope in (False, True) for truth in TRUTHS),
+        *(Cell(Setting("gaussian", True, 100, truth, clock="year"), 50) for truth in TRUTHS[1:]),
+        *(Cell(Setting("gaussian", True, 100, truth, "dropout"), 50) for truth in TRUTHS[1:]),
+        Cell(Setting("poisson", True, 100, "exponential"), 100),
+        Cell(Setting("bernoulli", True, 100, "exponential"), 50),
+        Cell(Setting("joint", True, 100, "t3"), 100),
+    ],
+    "other_faults": [
+        Cell(Setting("gaussian", True, 100, "t_errors"), 100, "observations"),
+        Cell(Setting("poisson", True, 100, "overdispersed"), 100, "observations"),
+        *(
+            Cell(Setting("gaussian", True, 100, truth), 50, "observations")
+            for truth in ("serial", "group_variance", "subject_variance")
+        ),
+        Cell(Setting("joint", True, 100, "no_association"), 50, "observations"),
+        *(Cell(Setting("gaussian", True, 100, truth), 50, "both") for truth in ("wrong_trend", "omitted_covariate")),
+    ],
+    "sizes": [
+        Cell(Setting(family, slope, size), 400, "both") for (family, slope), size in product(MODELS, (30, 100, 300))
+    ],
     "refit": [
         Cell(Setting(family, False, 100, truth), 50, method, 119)
         for family, truth, method in product(("gaussian", "poisson"), TRUTHS, ("score", "refit"))
     ],
-    "other_faults": [
-        Cell(Setting(family, True, 100, truth), 50, method)
-        for family, truth in product(("gaussian", "joint"), ("wrong_trend", "omitted_covariate"))
-        for method in ("score", "observations")
-    ],
-    "observations": [
-        Cell(Setting(family, True, 100), 400 if family == "bernoulli" else 100, "observations") for family in PARAMETERS
-    ],
-    "power": [
-        _sized(Setting(family, slope, size, truth), 400 if (family, slope, size) == ("gaussian", False, 100) else 25)
-        for (family, slope), size, truth in product(MODELS, (30, 100, 300), TRUTHS)
-    ],
 }
+REPORTED = "chosen_on", "kept_aside", "at_random", "power", "other_faults"  # in docs/calibration.md
 
 
-def check(cell: Cell, study: int) -> Check:
-    """Cells of one setting see the same data, whatever their methods."""
+def check(cell: Cell, study: int) -> dict[str, Check]:
+    """The cell's checks of one study. Cells of one setting see the same data, whatever their methods."""
     rng = np.random.default_rng([zlib.crc32(str(cell.setting).encode()), study])
-    if cell.method == "nuts":
-        fit = build(cell.setting, rng).fit(chains=2, draws=400, tune=250, cores=1, random_seed=rng, progressbar=False)
-        return fit.check_random_effects(replicates=cell.replicates, cores=1, random_seed=rng, progressbar=False)
-    options = {"baseline": "weibull", "hazard_nodes": 2} if cell.setting.family == "joint" else {}
-    problem = build(cell.setting, rng, **options)._problem
-    best = maximise(problem, rule_for(problem.likelihood, "rough"))
-    arguments = problem, best.theta, best.draws(rng, cell.replicates), rng, Workers(cores=1)
-    if cell.method == "observations":
-        return check_observations(*arguments)
-    return check_random_effects(*arguments, method=cell.method)
+    if cell.through_fit:
+        fit = build(cell.setting, rng).fit(chains=2, draws=500, tune=300, cores=1, random_seed=rng, progressbar=False)
+        shared = {"replicates": cell.replicates, "cores": 1, "random_seed": rng, "progressbar": False}
+        effects = partial(fit.check_random_effects, **shared)
+        observations = partial(fit.check_observations, **shared)
+    else:
+        options = {"baseline": "weibull", "hazard_nodes": 2} if cell.setting.family == "joint" else {}
+        problem = build(cell.setting, rng, **options)._problem
+        best = maximise(problem, rule_for(problem.likelihood, "rough"))
+        arguments = problem, best.theta, best.draws(rng, cell.replicates), rng, Workers(cores=1)
+        effects = partial(check_random_effects, *arguments)
+        observations = partial(check_observations, *arguments)
+    checks = {}
+    if cell.method != "observations":
+        checks["effects"] = effects(method="refit" if cell.method == "refit" else "score")
+    if cell.method in ("observations", "both"):
+        checks["observations"] = observations()
+    return checks
 
 
-def p_values(result: Check) -> dict[str, float]:
-    return {f"{name} {label}": p for (name, label), p in result.p_values.items()} | {"overall": result.p_value}
+def p_values(checks: dict[str, Check]) -> dict[str, float]:
+    """Each statistic's, and under each check's name its overall one."""
+    found = {}
+    for kind, result in checks.items():
+        found |= {f"{name} {label}": p for (name, label), p in result.p_values.items()} | {kind: result.p_value}
+    return found
 
 
 def waiting(cells: list[Cell]) -> Iterator[tuple[Cell, int]]:
@@ -132,7 +169,9 @@ def run(cells: list[Cell], executor: Any = None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("command", choices=["run", "tables"])
-    parser.add_argument("parts", nargs="*", choices=list(PARTS), help="by default, all")
+    parser.add_argument("parts", nargs="*", choices=list(PARTS), help="by default, those that the manual reports")
+    parser.add_argument("--fit", action="store_true", help="run through fit() and the public checks")
+    parser.add_argument("--studies", type=int, help="for each setting, in place of its own number")
     parser.add_argument("--processes", type=int, default=1, help="run on a local Dask cluster of this many")
     arguments = parser.parse_args()
     client = None
@@ -140,14 +179,17 @@ def main() -> None:
         from distributed import Client
 
         client = Client(n_workers=arguments.processes, threads_per_worker=1, dashboard_address="127.0.0.1:0")
-    for part in arguments.parts or PARTS:
+    for part in arguments.parts or REPORTED:
+        cells = [
+            replace(cell, through_fit=arguments.fit, studies=arguments.studies or cell.studies) for cell in PARTS[part]
+        ]
         print(f"\n{part}\n", flush=True)
         if arguments.command == "run":
-            run(PARTS[part], client)
+            run(cells, client)
         else:
             from calibration_tables import table
 
-            print(table(part, PARTS[part]))
+            print(table(cells))
 
 
 if __name__ == "__main__":

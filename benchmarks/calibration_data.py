@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from calibration_follow_up import END, STEP, follow
+from scipy.special import expit
 
 import bayesjm as bj
 
@@ -23,10 +25,13 @@ class Setting:
     family: str  # or "joint": a Gaussian marker whose current value drives dropout
     slope: bool
     subjects: int
-    truth: str = "normal"  # the intercept's distribution, or "wrong_trend" or "omitted_covariate"
+    truth: str = "normal"  # the intercept's distribution, or another fault of the model
+    visits: str = "random"  # missed completely at random, or else one of the rules in calibration_follow_up.py
+    clock: str = "study"  # or, for a GLMM, "age", with entry between 58 and 62, or calendar "year", from 2010
 
     def __str__(self) -> str:
-        return f"{self.family}-{'slope' if self.slope else 'intercept'}-{self.subjects}-{self.truth}"
+        name = f"{self.family}-{'slope' if self.slope else 'intercept'}-{self.subjects}-{self.truth}"
+        return name if (self.visits, self.clock) == ("random", "study") else f"{name}-{self.visits}-{self.clock}"
 
 
 def standard_effects(truth: str, rng: np.random.Generator, size: int) -> np.ndarray:
@@ -49,23 +54,91 @@ def simulate(setting: Setting, rng: np.random.Generator) -> tuple[pd.DataFrame, 
     rise = trend + setting.slope * sd1 * (CORRELATION * z + np.sqrt(1 - CORRELATION**2) * rng.standard_normal(n))
     if setting.truth == "omitted_covariate":  # a fifth of the subjects lie 2.5 SDs higher
         level += 2.5 * sd0 * (rng.random(n) < 0.2)
+    first_time = 2010.0 * (setting.clock == "year") + np.zeros(n)
+    if setting.clock == "age":  # the levels so far are those at 60
+        first_time = rng.uniform(58, 62, n)
+        level += rise * (first_time - 60)
     if setting.family == "joint":
         subjects["years"], subjects["dropout"] = _dropout(level, rise, rng)
+    if setting.visits == "random":
+        who, t = _random_visits(setting, subjects, rng)
+        eta = level[who] + rise[who] * t - (setting.truth == "wrong_trend") * sd0 * 0.5 * (t - 1.75) ** 2
+        y = _response(setting, eta, who, t, rng)
+    else:
+        who, t, y = _visits_by_rule(setting, subjects, level, rise, rng)
+    visits = pd.DataFrame({"id": who, "x": who % 2, "t": first_time[who] + t, "y": y})
+    if setting.visits == "second_marker":
+        second = rng.normal((0.6 * z + 0.8 * rng.standard_normal(n))[who], 0.7)
+        visits["w"] = np.where(rng.random(len(y)) < expit(2 * _reading(setting.family, y)), second, np.nan)
+    return visits, subjects
+
+
+def _random_visits(setting: Setting, subjects: pd.DataFrame, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The subject and time of each visit, when visits are missed completely at random."""
+    n = setting.subjects
+    if setting.family == "joint":
         t = np.arange(9) + rng.uniform(-0.2, 0.2, (n, 9)) * (np.arange(9) > 0)
         seen = (t < subjects["years"].to_numpy()[:, None]) & ((rng.random(t.shape) > 0.1) | (t == 0))
     else:
         fewest, most = (3, 12) if setting.family == "bernoulli" else (1, 8)
         t = np.tile(np.linspace(0, 3.5, most), (n, 1))
         seen = np.arange(most) < rng.integers(fewest, most + 1, (n, 1))
-    who, t = np.nonzero(seen)[0], t[seen]
-    eta = level[who] + rise[who] * t - (setting.truth == "wrong_trend") * sd0 * 0.5 * (t - 1.75) ** 2
+    return np.nonzero(seen)[0], t[seen]
+
+
+def _visits_by_rule(
+    setting: Setting, subjects: pd.DataFrame, level: np.ndarray, rise: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The subject, time and response of each visit. Where leaving censors the event, `subjects` is changed."""
+    stretch = 2 if setting.family == "joint" else 1  # its follow-up is twice as long
+
+    def respond(time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        y = _response(setting, level + rise * stretch * time, np.arange(len(time)), time, rng)
+        return y, _reading(setting.family, y)
+
+    t, y = follow(setting.visits, setting.subjects, respond, rng)
+    seen = np.isfinite(t)
+    if setting.visits == "censoring":  # at some time before the visit that would have come next
+        last = np.where(seen, t, 0).max(axis=1)
+        left = np.where(last < END, stretch * (last + rng.uniform(0, STEP, len(last))), np.inf)
+        subjects["dropout"] *= subjects["years"] < left
+        subjects["years"] = np.minimum(subjects["years"], left)
+    if setting.family == "joint":
+        seen &= stretch * t < subjects[["years"]].to_numpy()
+    return np.nonzero(seen)[0], stretch * t[seen], y[seen]
+
+
+def _response(
+    setting: Setting, eta: np.ndarray, who: np.ndarray, t: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     if setting.family == "poisson":
-        y = rng.poisson(np.exp(np.minimum(eta, 20)))
-    elif setting.family == "bernoulli":
-        y = (rng.logistic(size=len(eta)) < eta).astype(int)
-    else:
-        y = rng.normal(eta, 0.5 if setting.family == "joint" else 1.0)
-    return pd.DataFrame({"id": who, "x": who % 2, "t": t, "y": y}), subjects
+        if setting.truth == "overdispersed":
+            eta = eta + np.log(rng.gamma(8, 1 / 8, len(eta)))
+        return rng.poisson(np.exp(np.minimum(eta, 20)))
+    if setting.family == "bernoulli":
+        return (rng.logistic(size=len(eta)) < eta).astype(int)
+    return eta + (0.5 if setting.family == "joint" else 1.0) * _errors(setting.truth, who, t, rng)
+
+
+def _errors(truth: str, who: np.ndarray, t: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    errors = rng.standard_normal(len(who))
+    if truth == "t_errors":
+        errors /= np.sqrt(rng.chisquare(5, len(who)) / 3)
+    elif truth == "group_variance":
+        errors *= np.where(who % 2, 1.4, 1)
+    elif truth == "subject_variance":
+        errors *= np.exp(rng.normal(0, 0.35, who.max() + 1))[who]
+    elif truth == "serial":  # visits 0.5 apart have a correlation of 0.5
+        for j in np.flatnonzero(np.diff(who) == 0) + 1:
+            correlation = 0.25 ** (t[j] - t[j - 1])
+            errors[j] = correlation * errors[j - 1] + np.sqrt(1 - correlation**2) * errors[j]
+    return errors
+
+
+def _reading(family: str, y: np.ndarray) -> np.ndarray:
+    if family == "poisson":
+        return (np.log1p(y) - 1.2) / 0.8
+    return 2.0 * y - 1 if family == "bernoulli" else (y - 0.5) / 1.5
 
 
 def _dropout(level: np.ndarray, rise: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -81,6 +154,9 @@ def build(setting: Setting, rng: np.random.Generator, **options: object) -> bj.M
     """The model of a new study. `options` go to `bj.glmm` or `bj.joint`."""
     visits, subjects = simulate(setting, rng)
     formula = f"y ~ t + x + ({'1 + t' if setting.slope else '1'} | id)"
+    if setting.truth == "no_association":
+        options["association"] = "none"
     if setting.family == "joint":
-        return bj.joint(formula, "Surv(years, dropout) ~ x", visits, subjects, time="t", **options)
+        formulas = [formula, "w ~ t + (1 | id)"] if "w" in visits else formula
+        return bj.joint(formulas, "Surv(years, dropout) ~ x", visits, subjects, time="t", **options)
     return bj.glmm(formula, visits, setting.family, time="t", **options)

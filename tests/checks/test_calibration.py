@@ -21,8 +21,8 @@ def calibration(monkeypatch):
     return importlib.import_module("calibration")
 
 
-def p_values(calibration, setting, studies):
-    cell = calibration.Cell(calibration.Setting(*setting), studies, replicates=79)
+def p_values(calibration, setting, studies, method="score"):
+    cell = calibration.Cell(calibration.Setting(*setting), studies, method, replicates=79)
     return pd.DataFrame([calibration.p_values(calibration.check(cell, study)) for study in range(studies)])
 
 
@@ -50,10 +50,17 @@ def test_without_further_visits_they_are_not(calibration, monkeypatch):
     assert bias(p_values(calibration, JOINT, 12)).min() < -LIMIT
 
 
+@pytest.mark.parametrize("visits", ["threshold", "irregular"])
+def test_visits_that_follow_the_readings_raise_few_alarms(calibration, visits):
+    # With a rate of 0.09, more than 4 of 10 has a probability of 0.001. Keeping the observed visits gives about 10.
+    p = p_values(calibration, ("gaussian", True, 150, "normal", visits), 10, "both")
+    assert (p[["effects", "observations"]] <= 0.05).sum().max() <= 4
+
+
 @pytest.mark.parametrize("truth", ["exponential", "bimodal"])
 def test_power(calibration, truth):
     # With a power of 0.85, fewer than 12 of 20 has a probability of 0.001.
-    assert np.sum(p_values(calibration, (*GAUSSIAN, truth), 20)["overall"] <= 0.05) >= 12
+    assert np.sum(p_values(calibration, (*GAUSSIAN, truth), 20)["effects"] <= 0.05) >= 12
 
 
 def test_a_stopped_study_resumes_where_it_was(calibration, monkeypatch, tmp_path):
@@ -65,3 +72,10 @@ def test_a_stopped_study_resumes_where_it_was(calibration, monkeypatch, tmp_path
     assert list(calibration.waiting([cell])) == [(cell, 2)]
     calibration.run([cell])
     assert cell.read() == whole
+
+
+def test_a_study_can_run_through_fit(calibration, monkeypatch, tmp_path):
+    monkeypatch.setattr(calibration, "RESULTS", tmp_path)
+    cell = calibration.Cell(calibration.Setting("gaussian", False, 30), 1, "both", 19, through_fit=True)
+    calibration.run([cell])
+    assert {"effects", "observations"} <= set(cell.read()[0]) and cell.path.stem.endswith("-fit")
