@@ -72,3 +72,20 @@ def test_format_1_keeps_the_error_of_single_precision():
     visits = pd.DataFrame(record["new_visits"]).astype({"dose32": "float32"})
     predicted = bj.load(SAVED / "format1_formulas.nc").predict(visits, random_effects="zero")
     assert predicted["mean"].tolist() == pytest.approx(record["format1_formulas"]["predict"])
+
+
+@pytest.mark.parametrize("name", ["format2", "format2_prediction"])
+def test_format_2_opens_whole(name):
+    """Time is the calendar year, so the area and the Weibull count from the earliest entry."""
+    record = json.loads((SAVED / "format2.json").read_text())
+    fit, expected = bj.load(SAVED / f"{name}.nc"), record[name]
+    means = fit.summary(full=True)["mean"]
+    assert {" | ".join(key): value for key, value in means.items()} == pytest.approx(expected["summary"])
+    predicted = fit.predict(pd.DataFrame(record["new_visits"]), random_effects="zero")
+    assert predicted["mean"].tolist() == pytest.approx(expected["predict"])
+    log_hazard = np.log(fit.baseline_hazard([1991, 1994], summary=False)).mean(["chain", "draw"])
+    assert log_hazard.values.ravel().tolist() == pytest.approx(expected["log_baseline_hazard"])
+    if name == "format2":
+        assert fit.random_effects()["mean"].abs().sum() == pytest.approx(expected["effects"])
+        log_likelihood = fit._problem.marginal(fit._theta_mean).log_marginal.sum()
+        assert log_likelihood == pytest.approx(expected["log_likelihood"], abs=0.01)
