@@ -105,6 +105,10 @@ def _method(fit: "Fit") -> Html:
         "that have new random effects, given the score of the marginal likelihood. Missing responses are taken to be "
         "missing at random"
     )
-    method += ", and censoring and visit times to be unrelated to the random effects." if fit._spec.event else "."
+    method += (
+        ", and censoring and visit times to depend on the random effects only through earlier readings."
+        if fit._spec.event
+        else "."
+    )
     versions = ", ".join(f"{name} {number}" for name, number in fit._software.items())
     return join(heading("Method"), paragraphs([method, f"Fitted with {versions}."]))

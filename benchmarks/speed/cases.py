@@ -45,7 +45,8 @@ def pbc(seed: int, *, use: bool = True) -> Figures:
     fit, figures = fitted(partial(bj.joint, BILIRUBIN, DEATH, visits, subjects, time="year"), seed)
     if use:
         figures["check"] = timed(lambda: fit.check_random_effects(random_seed=seed, progressbar=False).summary())[1]
-        question = {"event_data": subjects, "landmark": 5, "times": [6, 8, 10], "random_seed": seed}
+        alive = subjects.query("death == 0 or years > 5")["id"]
+        question = {"event_data": subjects, "ids": alive, "landmark": 5, "times": [6, 8, 10], "random_seed": seed}
         figures["predict"] = timed(partial(fit.predict_survival, visits, **question))[1]
     return figures
 
