@@ -61,19 +61,26 @@ def findings(tests: Tests, grids: Mapping[str, np.ndarray], tail_multiple: float
         if not test.flagged:
             continue
         if name == "gradient":
-            text = _gradient(test.z[0], grids[label])
+            text = _gradient(test, grids[label])
         elif name == "tail_count":
             text = _tail_count(test, tail_multiple)
         else:
-            text = _DIRECTIONS.get(name, (f"{name} is lower", f"{name} is higher"))[test.high] + " than expected"
+            text = _DIRECTIONS.get(name, (f"{name} is lower", f"{name} is higher"))[test.high]
+            text += f" than expected: {test.values[0, 0]:.2g} against about {test.values[1:, 0].mean():.2g}"
         sentences.append(f"For {label}, {text} ({name}, p = {test.p_value:.3f}).")
     return [lead_in(p_value) + " ".join(sentences)] if sentences else []
 
 
-def _gradient(z: np.ndarray, grid: np.ndarray) -> str:
+def _gradient(test: Comparison, grid: np.ndarray) -> str:
+    z = test.z[0]
+    ratio = test.values[0] / test.values[1:].mean(axis=0)
     places = [("too little", np.argmax(z), z.max()), ("too much", np.argmin(z), -z.min())]
-    said = [f"{amount} mass near {grid[at]:+g} SD" for amount, at, size in places if size > min(2, np.abs(z).max() / 2)]
-    return "the fitted distribution has " + " and ".join(said)
+    said = [
+        f"{amount} mass near {grid[at]:+g} SD, where the gradient function is {ratio[at]:.2f}"
+        for amount, at, size in places
+        if size > min(2, np.abs(z).max() / 2)
+    ]
+    return "the fitted distribution has " + ", and ".join(said)
 
 
 def _tail_count(test: Comparison, multiple: float) -> str:
@@ -96,8 +103,9 @@ def meaning(tests: Tests, spec: Spec, p_value: float) -> list[str]:
         "This is evidence against the model as a whole, and not the probability that the model is wrong. The "
         f"distribution of the random effects is one possible cause; {causes} or a wrong variance can do the same.",
         "Next, run fit.check_observations() for those other causes, and read the records of the subjects in this "
-        f"check's subjects(). If nothing turns up, refit with {' or '.join(others[:2])}, check again, and see "
-        "whether the answer to your question changes.",
+        f"check's subjects(). If nothing turns up, refit with {' or '.join(others[:2])}, check again, and compare "
+        "the fits with bayesjm.sensitivity(). You may stop when the answer to your question no longer moves, even if "
+        "the check still fails: a large study can reveal a departure that is too small to matter.",
     ]
 
 

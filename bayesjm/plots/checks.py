@@ -40,8 +40,9 @@ def plot_random_effects(
     kinds, effects = _chosen("kind", kind, default, _KINDS), _chosen("effects", effects, labels, labels)
     draw = {"qq": _qq, "gradient": _gradient, "residuals": _residuals, "p_values": _p_values}
     rows = [[partial(draw[each], check, effect) for each in kinds if each in draw] for effect in effects]
+    histograms = _varying(check) if "histograms" in kinds else []
     for row, effect in zip(rows, effects, strict=True):
-        row += [partial(_histogram, check, key) for key in _keys(check, effect) if "histograms" in kinds]
+        row += [partial(_histogram, check, key) for key in histograms if key in _keys(check, effect)]
     return _figure(check, rows)
 
 
@@ -49,8 +50,8 @@ def plot_random_effects(
 def plot_observations(check: ObservationCheck) -> Figure:
     curves = dict(list(check.curves().groupby(["statistic", "outcome"])))
     outcomes: dict[str, list] = {}
-    for key in check.p_values.index:
-        if key in curves:
+    for key in _varying(check):
+        if key in curves and len(curves[key]) > 1:
             panel = partial(_over_time, check, key, curves[key])
         else:
             panel = partial(_group_variances if key[0] == "variance_by_group" else _histogram, check, key)
@@ -68,6 +69,12 @@ def _chosen(name: str, given: str | Sequence[str] | None, default: list[str], va
     if not chosen or not set(chosen) <= set(valid):
         raise ValueError(f"{name} must be among {list(valid)}, not {given!r}.")
     return chosen
+
+
+def _varying(check: Check) -> list[tuple[str, str]]:
+    """The statistics that have something to show. One that the estimates determine is the same in every replicate."""
+    spread = check.statistics().nunique()
+    return [key for key in check.p_values.index if spread[key] > 1] or list(check.p_values.index)
 
 
 def _keys(check: RandomEffectsCheck, effect: str) -> list[tuple[str, str]]:

@@ -65,7 +65,14 @@ def scatter(cloud: Cloud, show_ids: bool) -> Figure:
         label = f"50% posterior ellipses{some}"
         ax.add_collection(LineCollection(outlines, colors=MODEL, linewidths=0.7, alpha=0.35, label=label))
         ax.plot(*cloud.mean.T, color=MODEL, label="posterior means", **dots(count))
-        ax.plot(*_ellipse(cloud.population, 0.95).T, color=OBSERVED, label="95% ellipse of G")
+        if (region := cloud.region) is None:
+            ax.plot(*_ellipse(cloud.population, 0.95).T, color=OBSERVED, label="95% ellipse of G")
+        else:
+            # Traced on spare axes, since a contour stretches its axes to the whole grid.
+            contour = Figure().subplots().contour(*region.points, region.density, [region.level])
+            for outline in contour.allsegs[0]:
+                ax.plot(*outline.T, color=OBSERVED)
+            ax.plot([], [], color=OBSERVED, label="95% of the fitted distribution")
         ax.set_ylabel(f"b: {cloud.names[1]}")
         _cross(ax)
         distance = np.sum(cloud.mean @ np.linalg.inv(cloud.population) * cloud.mean, axis=1)

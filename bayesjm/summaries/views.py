@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import ndimage, special
 
 from bayesjm.design.ids import match_ids
 from bayesjm.design.labels import few
@@ -57,6 +57,28 @@ class Cloud:
     covariance: np.ndarray  # (outlined, effect, effect)
     population: np.ndarray  # G
     density: np.ndarray  # (2, point): the first effect's values, and its fitted density
+    region: "Region | None"  # of two effects that are not normal, for which an ellipse would mislead
+
+
+@dataclass(frozen=True)
+class Region:
+    """The smallest region that holds 95% of a distribution is where its `density` on a grid exceeds `level`."""
+
+    points: np.ndarray  # (effect, row, column)
+    density: np.ndarray  # (row, column), up to a factor
+    level: float
+
+    @classmethod
+    def of(cls, sample: np.ndarray) -> "Region":
+        """From a large sample of (draw, effect). The grid follows the correlation, which may be nearly perfect."""
+        root = np.linalg.cholesky(np.cov(sample.T))
+        edges = np.linspace(-6, 6, 161)
+        counts = np.histogram2d(*np.linalg.solve(root, sample.T), bins=(edges, edges))[0]
+        density = ndimage.gaussian_filter(counts, 1.0)
+        descending = np.sort(density.ravel())[::-1]
+        level = descending[np.searchsorted(np.cumsum(descending), 0.95 * len(sample))]
+        centres = (edges[1:] + edges[:-1]) / 2
+        return cls(np.tensordot(root, np.meshgrid(centres, centres, indexing="ij"), 1), density, float(level))
 
 
 def cloud(posterior: Posterior, chosen: list[int], outlines: int) -> Cloud:
@@ -67,13 +89,16 @@ def cloud(posterior: Posterior, chosen: list[int], outlines: int) -> Cloud:
     covariance = np.einsum("cdsi,cdsj->sij", centred, centred) / (draws.shape[0] * draws.shape[1] - 1)
     reach = max(3 * np.sqrt(population[0, 0]), 1.1 * np.abs(mean[:, 0]).max())
     edges = np.linspace(-reach, reach, 81)
+    region = None
     if distribution.size == 1:
         height = np.exp(distribution.log_density((edges[1:] + edges[:-1])[:, None] / 2))
     else:  # one margin of a skewed or mixed distribution has no simple form
-        sample = distribution.draw(np.random.default_rng(0), 10**6)[:, chosen[0]]
-        height = np.histogram(sample, edges)[0] / len(sample) / np.diff(edges)
+        sample = distribution.draw(np.random.default_rng(0), 10**6)[:, chosen]
+        height = np.histogram(sample[:, 0], edges)[0] / len(sample) / np.diff(edges)
+        if len(chosen) == 2 and posterior._spec.distribution != "normal":
+            region = Region.of(sample)
     names, density = [posterior._spec.effects[j] for j in chosen], np.array([(edges[1:] + edges[:-1]) / 2, height])
-    return Cloud(names, posterior._cohort.ids, mean, outlined, covariance, population, density)
+    return Cloud(names, posterior._cohort.ids, mean, outlined, covariance, population, density, region)
 
 
 def one_draw(posterior: Posterior, rng: np.random.Generator) -> Target:

@@ -172,3 +172,14 @@ def test_advice_is_not_to_try_what_the_model_has(formula, family, statistic, sai
     test = Comparison(_RULES[statistic], values, values)
     text = advice.of_marker(statistic, test, marker, "t" if "t" in formula else None, 6)
     assert said in text and unsaid not in text
+
+
+@pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning")
+def test_a_model_without_time_gets_no_empty_panel():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.repeat(range(40), 4), "y": np.repeat(rng.normal(size=40), 4) + rng.normal(size=160)})
+    fit = bj.glmm("y ~ 1 + (1 | id)", data).fit(draws=400, chains=2, random_seed=1, progressbar=False)
+    check = fit.check_observations(replicates=99, random_seed=1, progressbar=False)
+    figure = check.plot()
+    assert len(figure.axes) < len(check.summary())
+    assert all(len(ax.patches) > 5 for ax in figure.axes)  # each is a histogram with several bars

@@ -1,5 +1,6 @@
 """`check_random_effects` as a user meets it."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -48,6 +49,13 @@ def test_the_pbc_intercepts_are_skewed_to_the_right(pbc_fit):
     check = pbc_fit.check_random_effects(replicates=199, **QUIET)
     row = check.summary().loc["skewness", "Intercept"]
     assert row["observed"] > row["upper"] and check.p_value <= 0.02 and 'distribution="skewnormal"' in str(check)
+    text, peak = " ".join(check.reading), check.gradient().query("effect == 'Intercept'")["observed"].max()
+    assert f"to the right than expected: {row['observed']:.2g} against about {row['expected']:.2g}" in text
+    assert (
+        1.2
+        < float(re.search(r"too little mass near \S+ SD, where the gradient function is ([\d.]+),", text)[1])
+        <= 1.1 * peak
+    )
     posterior = pbc_fit.random_effects().pivot(index="id", columns="effect", values="mean")
     np.testing.assert_allclose(check.estimates()["Intercept"], posterior["Intercept"], atol=0.06)
 

@@ -139,3 +139,25 @@ def test_ties_leave_no_bin_of_a_few_points():
     counts = 12 * means["se"] ** 2 - 1
     assert counts.sum() == pytest.approx(len(x))
     assert counts.min() > len(x) / 24
+
+
+def test_a_mixture_is_outlined_by_the_region_that_holds_it():
+    """Two normals with SDs of 0.2 and 0.5, far apart: each outline is its own 95% ellipse, 2.45 SDs across."""
+    model = bj.glmm("y ~ t + (1 + t | id)", visits(), distribution="mixture")
+    terms = {
+        "sd(Intercept)": np.hypot(1, 0.2),
+        "sd(t)": 0.5,
+        "corr(Intercept, t)": 0,
+        "weight(1)": 0.5,
+        "weight(2)": 0.5,
+    }
+    terms |= {"mean(1: Intercept)": -1, "mean(2: Intercept)": 1, "mean(1: t)": 0, "mean(2: t)": 0}
+    values = {("id", term): value for term, value in terms.items()} | {
+        ("y", term): 1 for term in ("Intercept", "t", "sigma")
+    }
+    ax = scattered(model, values).plot_effects().axes[0]
+    outlines = [line.get_xydata() for line in ax.lines if line.get_linestyle() == "-" and len(line.get_xdata()) > 2]
+    assert len(outlines) == 2
+    for outline in outlines:
+        radius = np.hypot((np.abs(outline[:, 0]) - 1) / 0.2, outline[:, 1] / 0.5)
+        np.testing.assert_allclose(radius, np.sqrt(-2 * np.log(0.05)), rtol=0.1)  # the grid's smoothing widens it
