@@ -138,19 +138,26 @@ def visits(simulator: Simulator) -> str:
     """How the replicates got their visits."""
     attendance = simulator.attendance
     joint = simulator.likelihood.spec.event is not None
+    guessed = ""
+    if simulator.likelihood.spec.time is None:
+        guessed = (
+            f" Visits were taken to go from low {simulator.time_column} to high; if they do not, give the model time=."
+        )
     if attendance:
         depends = {"visits": attendance.visits_depend, "censoring": attendance.censoring_depends}
         what = " and ".join(name for name, found in depends.items() if found)
         return (
             f"The data suggest that the readings so far affected {what}, which the model allows. So each replicate's "
             f"{what} followed its own readings, in the order of {simulator.time_column}, by a logistic regression."
+            + guessed
         )
     kept = "Replicates kept the observed visits" + joint * ", up to their own event or censoring"
     if simulator.visits == "observed":
         return f"{kept}, as asked. If visits depend on earlier readings, that alone can make this check fail."
     if simulator.time_column is None:
         return f"{kept}, whose order is not known. If people may have left because of a reading, give the model time=."
-    return f"{kept}, as the data show no sign that {'visits or censoring' if joint else 'visits'} depend on readings."
+    what = "visits or censoring" if joint else "visits"
+    return f"{kept}, as the data show no sign that {what} depend on readings.{guessed}"
 
 
 def cautions(tests: Tests, adjustment: Adjustment | None, failures: int, replicates: int) -> list[str]:

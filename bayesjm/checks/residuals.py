@@ -60,8 +60,10 @@ def _pairs(cohort: Cohort, column: str, marker: int) -> tuple[np.ndarray, np.nda
     time = cohort.visits[column].to_numpy()
     visit = np.flatnonzero(~np.isnan(cohort.y[:, marker]))
     subject = cohort.subject[visit]
-    if np.any((np.diff(time[visit]) < 0) & (np.diff(subject) == 0)):
-        visit = visit[np.lexsort([time[visit], subject])]
+    if np.any((np.diff(time[visit]) <= 0) & (np.diff(subject) == 0)):
+        # The data's rows at one time are in order of their values, and a replicate's are not. So shuffle such rows.
+        shuffle = np.random.default_rng(0).random(len(visit))
+        visit = visit[np.lexsort([shuffle, time[visit], subject])]
     firsts = {apart: np.flatnonzero(subject[apart:] == subject[:-apart]) for apart in range(1, _FURTHEST + 1)}
     earlier = visit[np.concatenate(list(firsts.values()))]
     later = visit[np.concatenate([first + apart for apart, first in firsts.items()])]

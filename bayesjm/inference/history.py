@@ -35,8 +35,15 @@ class Scales:
         return cls(schedule, _components(cohort, schedule), normal_scores)
 
     def readings(self, cohort: Cohort, marker: int) -> np.ndarray:
-        """(visit,): a marker's normal scores, so that no extreme count or unit of measurement rules a regression."""
-        return np.interp(cohort.y[:, marker] / cohort.trials[:, marker].clip(min=1), *self.normal_scores[marker])
+        """(visit,): a marker's normal scores, so that no extreme count or unit of measurement rules a regression.
+
+        Readings that are repeated at one time have no order, so each stands for their mean.
+        """
+        scores = np.interp(cohort.y[:, marker] / cohort.trials[:, marker].clip(min=1), *self.normal_scores[marker])
+        if not self.schedule.has_repeats:
+            return scores
+        occasion = [cohort.subject, cohort.visits[self.schedule.column].to_numpy()]
+        return pd.Series(scores).groupby(occasion).transform("mean").to_numpy()
 
 
 def _components(cohort: Cohort, schedule: Schedule) -> np.ndarray:

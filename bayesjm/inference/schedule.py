@@ -13,10 +13,22 @@ _MOSTLY = 0.9  # one who was followed past this share of a window's visits was f
 
 
 def time_column(spec: Spec, cohort: Cohort) -> str | None:
-    """The model's `time`, or else the first number that changes within a subject, a random slope's by preference."""
+    """The model's `time`, or else the changing number that is most like a time, a random slope's by preference."""
+    if spec.time:
+        return spec.time
     changing = list(cohort.visits.select_dtypes("number").dropna(axis=1))
-    designs = [design for marker in spec.markers for design in marker.random] + [m.fixed for m in spec.markers]
-    return spec.time or next((name for each in designs for name in each.variables if name in changing), None)
+    for designs in ([design for marker in spec.markers for design in marker.random], [m.fixed for m in spec.markers]):
+        if names := [name for design in designs for name in design.variables if name in changing]:
+            return max(names, key=lambda name: _likeness_to_time(cohort, name))
+    return None
+
+
+def _likeness_to_time(cohort: Cohort, name: str) -> float:
+    """A time tells a subject's visits apart, and usually begins at the same value for everyone."""
+    by_subject = cohort.visits[name].groupby(cohort.subject)
+    distinct = by_subject.nunique().sum() / len(cohort.subject)
+    common_start = by_subject.min().value_counts(normalize=True).iloc[0]
+    return float(round(distinct + common_start / 4, 1))
 
 
 class Schedule:
@@ -44,6 +56,7 @@ class Schedule:
         self.clock = time - self.clock_start[self.subject]
 
         gap = np.diff(self.clock, prepend=0)
+        self.has_repeats = bool(np.any(~first & (gap == 0)))  # several rows of a subject at one time
         later = np.flatnonzero(~first & (gap > 0))
         visits_each = 1 + len(later) / first.sum()
         most = int(np.clip(_WINDOWS_A_VISIT * visits_each, _ALWAYS_ALLOWED, _MOST_WINDOWS))

@@ -73,7 +73,7 @@ class Region:
         """From a large sample of (draw, effect). The grid follows the correlation, which may be nearly perfect."""
         root = np.linalg.cholesky(np.cov(sample.T))
         edges = np.linspace(-6, 6, 161)
-        counts = np.histogram2d(*np.linalg.solve(root, sample.T), bins=(edges, edges))[0]
+        counts = np.histogramdd(np.linalg.solve(root, sample.T).T, [edges, edges])[0]
         density = ndimage.gaussian_filter(counts, 1.0)
         descending = np.sort(density.ravel())[::-1]
         level = descending[np.searchsorted(np.cumsum(descending), 0.95 * len(sample))]

@@ -160,3 +160,23 @@ def test_the_checks_say_how_they_replicated_visits(sleep_fit):
     refitted = fit.check_random_effects(method="refit", replicates=19, **QUIET)
     assert "followed its own readings" in " ".join(refitted.reading)
     assert "no sign that visits depend" in " ".join(sleep_fit.check_random_effects(replicates=19, **QUIET).reading)
+
+
+def test_a_replicate_drops_out_by_the_mean_of_repeated_readings():
+    rng, (subject, time, _) = np.random.default_rng(0), np.indices((2000, 4, 2))
+    y = rng.normal(rng.normal(size=(2000, 1, 1)), 0.7, subject.shape)
+    stays = np.cumprod(y.mean(axis=2) < 1, axis=1)
+    seen = np.column_stack([np.ones(2000), stays[:, :-1]])[subject, time] == 1
+    new = replicate(pd.DataFrame({"id": subject[seen], "t": time[seen], "y": y[seen]}))
+    means = new.groupby(["id", "t"], as_index=False)["y"].mean()
+    means["left"] = means["t"] == means.groupby("id")["t"].transform("max")
+    means = means.query("t < 3")
+    assert np.mean(means["left"] == (means["y"] > 1)) > 0.97  # by either reading alone it would be under 0.9
+
+
+def test_time_is_told_from_a_covariate_that_comes_first_in_the_formula():
+    data = study(dropout, 200)
+    noise = np.random.default_rng(0).normal(size=len(data))
+    for x in (noise, noise > 0):
+        model = bj.glmm("y ~ x + t + (1 | id)", data.assign(x=1.0 * x))
+        assert Simulator(model._likelihood, model._cohort).time_column == "t"

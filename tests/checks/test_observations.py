@@ -183,3 +183,12 @@ def test_a_model_without_time_gets_no_empty_panel():
     figure = check.plot()
     assert len(figure.axes) < len(check.summary())
     assert all(len(ax.patches) > 5 for ax in figure.axes)  # each is a histogram with several bars
+
+
+def test_the_variogram_does_not_see_the_order_of_readings_repeated_at_one_time():
+    """Independent errors have a flat variogram. Pairing the rows in order of their values would bend it."""
+    subject, time, _ = np.indices((10_000, 4, 2)).reshape(3, -1)
+    data = pd.DataFrame({"id": subject, "t": time, "y": np.random.default_rng(0).normal(size=len(time))})
+    model = bj.glmm("y ~ t + (1 | id)", data, time="t")
+    curve = Variogram.of(model._likelihood.spec, model._cohort, 0).measure(model._cohort, 0, model._cohort.y[:, 0], 1)
+    np.testing.assert_allclose(curve, 1, atol=4 * np.sqrt(2 / 10_000))  # each lag has 10,000 disjoint pairs or more
