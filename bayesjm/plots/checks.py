@@ -40,9 +40,8 @@ def plot_random_effects(
     kinds, effects = _chosen("kind", kind, default, _KINDS), _chosen("effects", effects, labels, labels)
     draw = {"qq": _qq, "gradient": _gradient, "residuals": _residuals, "p_values": _p_values}
     rows = [[partial(draw[each], check, effect) for each in kinds if each in draw] for effect in effects]
-    histograms = _varying(check) if "histograms" in kinds else []
     for row, effect in zip(rows, effects, strict=True):
-        row += [partial(_histogram, check, key) for key in histograms if key in _keys(check, effect)]
+        row += [partial(_histogram, check, key) for key in _keys(check, effect) if "histograms" in kinds]
     return _figure(check, rows)
 
 
