@@ -79,6 +79,10 @@ PARTS = {
         _follow_up("bernoulli", "gaps"),
         *(_follow_up("joint", visits) for visits in ("threshold", "gaps")),
         *(_follow_up(family, "recall", studies=50) for family in ("bernoulli", "joint")),
+        *(_follow_up(family, "dropout") for family in ("poisson", "joint")),
+        _follow_up("bernoulli", "threshold"),
+        *(_follow_up(family, "irregular") for family in ("bernoulli", "joint")),
+        *(_follow_up(family, "dropout", "age") for family in ("poisson", "bernoulli", "joint")),
     ],
     "at_random": [Cell(Setting(family, True, 100), 100, "both") for family in PARAMETERS],
     "power": [

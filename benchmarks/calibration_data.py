@@ -17,6 +17,7 @@ PARAMETERS = {
     "joint": (0.0, 0.15, 1.0, 0.25),
 }
 TREATMENT, CORRELATION, ASSOCIATION, LOG_BASELINE = 0.4, 0.3, 0.7, -2.8
+YOUNGEST = 58  # at entry, where age is the time
 MODES = {"bimodal": 0.95, "mild_bimodal": 0.9}  # an effect of variance 1 has its modes at ± this
 
 
@@ -27,7 +28,7 @@ class Setting:
     subjects: int
     truth: str = "normal"  # the intercept's distribution, or another fault of the model
     visits: str = "random"  # missed completely at random, or else one of the rules in calibration_follow_up.py
-    clock: str = "study"  # or, for a GLMM, "age", with entry between 58 and 62, or calendar "year", from 2010
+    clock: str = "study"  # or "age", with entry between 58 and 62, or for a GLMM the calendar "year", from 2010
 
     def __str__(self) -> str:
         name = f"{self.family}-{'slope' if self.slope else 'intercept'}-{self.subjects}-{self.truth}"
@@ -47,17 +48,10 @@ def standard_effects(truth: str, rng: np.random.Generator, size: int) -> np.ndar
 
 def simulate(setting: Setting, rng: np.random.Generator) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The visits and the subjects."""
-    n, (intercept, trend, sd0, sd1) = setting.subjects, PARAMETERS[setting.family]
+    n = setting.subjects
+    sd0 = PARAMETERS[setting.family][2]
     subjects = pd.DataFrame({"id": np.arange(n), "x": np.arange(n) % 2})
-    z = standard_effects(setting.truth, rng, n)
-    level = intercept + TREATMENT * subjects["x"].to_numpy() + sd0 * z
-    rise = trend + setting.slope * sd1 * (CORRELATION * z + np.sqrt(1 - CORRELATION**2) * rng.standard_normal(n))
-    if setting.truth == "omitted_covariate":  # a fifth of the subjects lie 2.5 SDs higher
-        level += 2.5 * sd0 * (rng.random(n) < 0.2)
-    first_time = 2010.0 * (setting.clock == "year") + np.zeros(n)
-    if setting.clock == "age":  # the levels so far are those at 60
-        first_time = rng.uniform(58, 62, n)
-        level += rise * (first_time - 60)
+    z, level, rise, first_time = _recruits(setting, rng)
     if setting.family == "joint":
         subjects["years"], subjects["dropout"] = _dropout(level, rise, rng)
     if setting.visits == "random":
@@ -70,7 +64,38 @@ def simulate(setting: Setting, rng: np.random.Generator) -> tuple[pd.DataFrame, 
     if setting.visits == "second_marker":
         second = rng.normal((0.6 * z + 0.8 * rng.standard_normal(n))[who], 0.7)
         visits["w"] = np.where(rng.random(len(y)) < expit(2 * _reading(setting.family, y)), second, np.nan)
+    if setting.family == "joint":
+        subjects["entry"] = first_time
+        subjects["years"] += first_time
     return visits, subjects
+
+
+def _candidates(setting: Setting, rng: np.random.Generator) -> np.ndarray:
+    """Four rows: each subject's standardised intercept, level at entry, rise, and time of entry."""
+    n = setting.subjects
+    intercept, trend, sd0, sd1 = PARAMETERS[setting.family]
+    z = standard_effects(setting.truth, rng, n)
+    level = intercept + TREATMENT * (np.arange(n) % 2) + sd0 * z
+    rise = trend + setting.slope * sd1 * (CORRELATION * z + np.sqrt(1 - CORRELATION**2) * rng.standard_normal(n))
+    if setting.truth == "omitted_covariate":  # a fifth of the subjects lie 2.5 SDs higher
+        level += 2.5 * sd0 * (rng.random(n) < 0.2)
+    entry = 2010.0 * (setting.clock == "year") + np.zeros(n)
+    if setting.clock == "age":  # the levels so far are those at 60
+        entry = rng.uniform(YOUNGEST, 62, n)
+        level += rise * (entry - 60)
+    return np.array([z, level, rise, entry])
+
+
+def _recruits(setting: Setting, rng: np.random.Generator) -> np.ndarray:
+    """Like `_candidates`. In a joint model by age, one who had the event between 58 and entry is replaced."""
+    found = _candidates(setting, rng)
+    lost = np.full(setting.subjects, (setting.family, setting.clock) == ("joint", "age"))
+    while lost.any():
+        _, level, rise, entry = found
+        wait = entry - YOUNGEST
+        lost &= _event_times(level - rise * wait, rise, rng) < wait
+        found = np.where(lost, _candidates(setting, rng), found)
+    return found
 
 
 def _random_visits(setting: Setting, subjects: pd.DataFrame, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -141,11 +166,15 @@ def _reading(family: str, y: np.ndarray) -> np.ndarray:
     return 2.0 * y - 1 if family == "bernoulli" else (y - 0.5) / 1.5
 
 
-def _dropout(level: np.ndarray, rise: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _event_times(level: np.ndarray, rise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The hazard is exp(LOG_BASELINE + ASSOCIATION × (level + rise × t)), whose integral can be inverted."""
     rate, growth = np.exp(LOG_BASELINE + ASSOCIATION * level), ASSOCIATION * rise
     inside = growth * rng.exponential(size=len(level)) / rate
-    time = np.where(inside > -1, np.log1p(np.maximum(inside, -1 + 1e-15)) / growth, np.inf)
+    return np.where(inside > -1, np.log1p(np.maximum(inside, -1 + 1e-15)) / growth, np.inf)
+
+
+def _dropout(level: np.ndarray, rise: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    time = _event_times(level, rise, rng)
     censoring = rng.uniform(4, 8, len(level))
     return np.minimum(time, censoring), (time < censoring).astype(int)
 
@@ -158,5 +187,6 @@ def build(setting: Setting, rng: np.random.Generator, **options: object) -> bj.M
         options["association"] = "none"
     if setting.family == "joint":
         formulas = [formula, "w ~ t + (1 | id)"] if "w" in visits else formula
-        return bj.joint(formulas, "Surv(years, dropout) ~ x", visits, subjects, time="t", **options)
+        event = "Surv(entry, years, dropout) ~ x" if setting.clock == "age" else "Surv(years, dropout) ~ x"
+        return bj.joint(formulas, event, visits, subjects, time="t", **options)
     return bj.glmm(formula, visits, setting.family, time="t", **options)
