@@ -6,16 +6,16 @@ from bayesjm import datasets
 from bayesjm.api import glmm, joint
 from bayesjm.checks.observations import ObservationCheck
 from bayesjm.checks.random_effects import RandomEffectsCheck
+from bayesjm.comparison.accuracy import Accuracy
 from bayesjm.comparison.compare import compare
+from bayesjm.comparison.ratio_test import LikelihoodRatioTest, likelihood_ratio_test
 from bayesjm.comparison.sensitivity import Sensitivity, sensitivity
-from bayesjm.design.spec import Association
 from bayesjm.errors import ConvergenceError, ConvergenceWarning, DataError, FormulaError
 from bayesjm.fit import Fit, load
 from bayesjm.inference.diagnostics import Diagnosis
-from bayesjm.likelihood_fit.ratio_test import LikelihoodRatioTest, likelihood_ratio_test
-from bayesjm.likelihood_fit.result import MLFit
+from bayesjm.ml_fit import MLFit
 from bayesjm.model import Model
-from bayesjm.risk.accuracy import Accuracy
+from bayesjm.spec.model import Association
 
 __version__ = version("bayesjm")
 __all__ = [

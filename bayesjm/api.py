@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bayesjm.design.build import read_model
-from bayesjm.design.spec import Association
 from bayesjm.errors import FormulaError
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.families import resolve
 from bayesjm.model import Model
+from bayesjm.spec.build import read_model
+from bayesjm.spec.model import Association
 
 type Associations = str | Association | Sequence[str | Association]
 

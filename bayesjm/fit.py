@@ -9,25 +9,26 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesjm import describe, memory, storage
+from bayesjm import memory
 from bayesjm.checks.compare import Check
 from bayesjm.checks.methods import Checks
 from bayesjm.comparison.methods import Comparisons
-from bayesjm.design.privacy import naming_columns
 from bayesjm.files import replacing
-from bayesjm.inference import groups
+from bayesjm.inference import describe, groups
 from bayesjm.inference.diagnostics import Diagnosis
-from bayesjm.inference.nuts import Draws
-from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import read_only, summarise, tidy
 from bayesjm.inference.problem import Problem
+from bayesjm.inference.sampling.nuts import Draws
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import quantities
+from bayesjm.parallel import Seed
 from bayesjm.plots.methods import Plots
 from bayesjm.prediction.methods import Predictions
-from bayesjm.prediction_only import without_subjects
+from bayesjm.prediction.risk_methods import Risks
 from bayesjm.report import html, sections
-from bayesjm.risk.methods import Risks
+from bayesjm.storage import saved_fit as storage
+from bayesjm.storage.prediction_only import without_subjects
+from bayesjm.storage.privacy import naming_columns
 from bayesjm.summaries.methods import Summaries
 
 

@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesjm import describe
-from bayesjm.design.new import match_ids, to_tables
 from bayesjm.errors import ConvergenceWarning
 from bayesjm.fit import Fit
-from bayesjm.inference import groups, nuts
-from bayesjm.inference.parallel import Seed
+from bayesjm.inference import describe, groups
 from bayesjm.inference.posterior import label_effects
-from bayesjm.inference.priors import draw_priors
+from bayesjm.inference.priors.table import draw_priors
 from bayesjm.inference.problem import Problem
-from bayesjm.inference.simulate import Simulator
+from bayesjm.inference.sampling import nuts
 from bayesjm.likelihood.reported import Key, report, to_theta
-from bayesjm.likelihood_fit.result import MLFit, fit_ml
+from bayesjm.ml_fit import MLFit, fit_ml
+from bayesjm.parallel import Seed
 from bayesjm.report import html, sections
+from bayesjm.simulation.simulator import Simulator
+from bayesjm.spec.new_data import match_ids, to_tables
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -51,7 +51,7 @@ class Model:
     @cached_property
     def pymc_model(self) -> "pm.Model":
         """The model as a `pymc.Model`. `pm.sample` works on it, and `fit` honours whatever is added to it."""
-        from bayesjm.inference import graph  # importing PyMC takes seconds
+        from bayesjm.inference.graph import model as graph  # importing PyMC takes seconds
 
         model = graph.build(self._problem)
         self._pymc_variables = set(model.named_vars)
@@ -95,7 +95,7 @@ class Model:
         settings = nuts.Settings(draws, tune, chains, target_accept, thin_effects)
         rng, added = np.random.default_rng(random_seed), None
         if self._pymc_variables and (names := self.pymc_model.named_vars.keys() - self._pymc_variables):
-            from bayesjm.inference import graph
+            from bayesjm.inference.graph import model as graph
 
             if executor is not None or effects_file is not None:
                 raise ValueError("executor and effects_file cannot be used once pymc_model has been added to.")

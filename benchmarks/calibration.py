@@ -23,13 +23,13 @@ import numpy as np
 from calibration_data import PARAMETERS, Setting, build
 
 import bayesjm as bj
+from bayesjm import parallel
 from bayesjm.checks.compare import Check
 from bayesjm.checks.observations import check_observations
 from bayesjm.checks.random_effects import check_random_effects
 from bayesjm.checks.replicates import Workers
-from bayesjm.inference import parallel
-from bayesjm.inference.conditional import rule_for
-from bayesjm.likelihood_fit.maximise import maximise
+from bayesjm.inference.ml.maximise import maximise
+from bayesjm.likelihood.conditional import rule_for
 
 RESULTS = Path(__file__).parents[1] / "results" / "calibration"
 TRUTHS = "t3", "exponential", "bimodal"

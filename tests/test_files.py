@@ -18,10 +18,10 @@ import xarray as xr
 from numba.extending import overload
 
 import bayesjm as bj
-from bayesjm import netcdf
 from bayesjm.files import replacing
-from bayesjm.inference.effects_file import Slot
+from bayesjm.inference.sampling.effects_file import Slot
 from bayesjm.kernels import jit
+from bayesjm.storage import netcdf
 
 SHORT = {"draws": 30, "tune": 60, "chains": 2, "random_seed": 5, "progressbar": False}
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning")

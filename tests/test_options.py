@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bayesjm as bj
-from bayesjm.design.tables import to_tables
+from bayesjm.spec.tables import to_tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning", "ignore:Pareto k")
 QUIET = {"random_seed": 1, "progressbar": False}

@@ -9,9 +9,9 @@ import pytest
 import xarray as xr
 
 import bayesjm as bj
-from bayesjm.design.evaluate import evaluate
-from bayesjm.design.formula import parse_marker
-from bayesjm.design.serial import spec_from_dict
+from bayesjm.formula.evaluate import evaluate
+from bayesjm.formula.parse import parse_marker
+from bayesjm.storage.serial import spec_from_dict
 
 SAVED = Path(__file__).parent / "saved"
 

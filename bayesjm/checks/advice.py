@@ -3,8 +3,8 @@
 import numpy as np
 
 from bayesjm.checks.compare import Comparison
-from bayesjm.design.spec import Marker, Spec
-from bayesjm.design.syntax import BASES
+from bayesjm.formula.syntax import BASES
+from bayesjm.spec.model import Marker, Spec
 
 _WIDER_FAMILY = {"poisson": "negativebinomial", "zero_inflated_poisson": "zero_inflated_negativebinomial"}
 _MORE_ZEROS = {"poisson": "zero_inflated_poisson", "negativebinomial": "zero_inflated_negativebinomial"}

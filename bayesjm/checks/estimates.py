@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from bayesjm.checks.examined import Examined
-from bayesjm.design.cohort import Cohort
-from bayesjm.inference.conditional import Conditional, conditional, rule_for
+from bayesjm.data.cohort import Cohort
 from bayesjm.kernels.rows import Rows
+from bayesjm.likelihood.conditional import Conditional, conditional, rule_for
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood, linear_predictor, log_likelihood
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.spec import Marker, Spec
-from bayesjm.design.syntax import BASES
+from bayesjm.data.cohort import Cohort
+from bayesjm.formula.syntax import BASES
+from bayesjm.spec.model import Marker, Spec
 
 
 @dataclass(frozen=True)

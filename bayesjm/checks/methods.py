@@ -12,8 +12,8 @@ from bayesjm.checks.random_effects import RandomEffectsCheck, check_random_effec
 from bayesjm.checks.replicates import Workers
 from bayesjm.checks.statistics import Request
 from bayesjm.errors import ConvergenceError
-from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import Posterior
+from bayesjm.parallel import Seed
 
 _FEWEST_REPLICATES = 19
 _NUMBERS_AN_EFFECT = 110  # that are kept of a replicate: the points of its curves, and its other statistics

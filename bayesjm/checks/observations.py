@@ -16,10 +16,10 @@ from bayesjm.checks.replicates import Key, Measured, Workers, replicate
 from bayesjm.checks.residuals import Groups, Variogram, means, variance_between_subjects
 from bayesjm.checks.survival import Halves, kaplan_meier
 from bayesjm.checks.timeline import Timeline
-from bayesjm.design.cohort import Cohort
+from bayesjm.data.cohort import Cohort
 from bayesjm.inference.problem import Problem
-from bayesjm.inference.simulate import Simulator
 from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.simulation.simulator import Simulator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -27,7 +27,7 @@ from bayesjm.checks.statistics import (
     read_statistics,
 )
 from bayesjm.inference.problem import Problem
-from bayesjm.inference.simulate import Simulator
+from bayesjm.simulation.simulator import Simulator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,9 +9,9 @@ from bayesjm.checks.compare import Check, Comparison
 from bayesjm.checks.estimates import Estimates
 from bayesjm.checks.ranks import LEVEL
 from bayesjm.checks.replicates import Key
-from bayesjm.design.labels import count
-from bayesjm.design.spec import Spec
-from bayesjm.inference.simulate import Simulator
+from bayesjm.labels import count
+from bayesjm.simulation.simulator import Simulator
+from bayesjm.spec.model import Spec
 
 type Tests = Mapping[Key, Comparison]
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from bayesjm.checks.replicates import Measure, Measured, Workers
 from bayesjm.errors import ConvergenceError
-from bayesjm.inference.conditional import rule_for
+from bayesjm.inference.ml.maximise import maximise
+from bayesjm.inference.ml.space import Space
 from bayesjm.inference.problem import Problem
-from bayesjm.inference.simulate import Simulator
-from bayesjm.likelihood_fit.maximise import maximise
-from bayesjm.likelihood_fit.space import Space
+from bayesjm.likelihood.conditional import rule_for
+from bayesjm.simulation.simulator import Simulator
 
 _BATCH = 4
 _MOST_FAILURES = 0.1

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.inference import parallel
+from bayesjm import parallel
+from bayesjm.data.cohort import Cohort
 from bayesjm.inference.problem import Problem
-from bayesjm.inference.simulate import Simulator
+from bayesjm.simulation.simulator import Simulator
 
 type Key = tuple[str, str]  # a statistic, and the effect, marker or cause that it is of
 type Measure = Callable[[Cohort, np.ndarray, int], Measured]  # of a cohort, θ, and the cohort's number of data sets

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bayesjm.checks.timeline import intervals
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.spec import Spec
-from bayesjm.inference.schedule import time_column
+from bayesjm.data.cohort import Cohort
+from bayesjm.simulation.schedule import time_column
+from bayesjm.spec.model import Spec
 
 _FURTHEST = 6  # the variogram pairs visits up to so many apart
 _LAGS = 6

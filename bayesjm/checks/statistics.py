@@ -12,7 +12,7 @@ from scipy import special, stats
 from bayesjm.checks.estimates import Estimates, estimate
 from bayesjm.checks.examined import Examined
 from bayesjm.checks.replicates import Key, Measured
-from bayesjm.design.cohort import Cohort
+from bayesjm.data.cohort import Cohort
 from bayesjm.likelihood.likelihood import Likelihood
 
 type Function = Callable[[np.ndarray], Any]

@@ -10,9 +10,9 @@ import numpy as np
 
 from bayesjm.checks.residuals import even_cut
 from bayesjm.checks.timeline import Timeline
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.spec import Spec
-from bayesjm.inference.kaplan_meier import KaplanMeier, at_risk
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.kaplan_meier import KaplanMeier, at_risk
+from bayesjm.spec.model import Spec
 
 _INTERVALS = 8
 

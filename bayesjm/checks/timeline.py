@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.labels import few
-from bayesjm.design.spec import Spec
-from bayesjm.inference.schedule import time_column
+from bayesjm.data.cohort import Cohort
+from bayesjm.labels import few
+from bayesjm.simulation.schedule import time_column
+from bayesjm.spec.model import Spec
 
 _FEWEST_VISITS = 10  # in an interval, on average
 

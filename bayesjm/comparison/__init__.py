@@ -1,1 +1,1 @@
-"""Leave-one-subject-out comparison and sensitivity."""
+"""Models compared: leave-one-out, accuracy, sensitivity and likelihood-ratio tests."""

@@ -11,7 +11,7 @@ from arviz_stats import compare as arviz_compare
 
 from bayesjm.comparison.methods import Comparisons
 from bayesjm.comparison.same_data import aligned
-from bayesjm.inference.parallel import Seed
+from bayesjm.parallel import Seed
 
 
 def require_fits(fits: object) -> None:

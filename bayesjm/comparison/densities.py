@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from bayesjm.inference.conditional import rule_for
-from bayesjm.inference.parallel import progress, run
-from bayesjm.inference.priors import KINDS, mixed_sd
+from bayesjm.inference.priors.table import KINDS, mixed_sd
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
+from bayesjm.likelihood.conditional import rule_for
+from bayesjm.parallel import progress, run
 
 _TRIAL_DRAWS, _TRIAL_SUBJECTS = 6, 500
 _WORK, _NUMBERS = 5e9, 2**25  # evaluations of a row at a point, and log-likelihoods held, before draws are thinned

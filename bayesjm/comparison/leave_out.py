@@ -13,11 +13,11 @@ from arviz_stats.utils import ELPDData
 from scipy import special
 
 from bayesjm.comparison.densities import Pointwise, log_marginals
-from bayesjm.design.ids import which
+from bayesjm.data.ids import which
 from bayesjm.errors import ConvergenceWarning
-from bayesjm.inference import nuts
-from bayesjm.inference.conditional import rule_for
 from bayesjm.inference.posterior import CHUNK, Posterior
+from bayesjm.inference.sampling import nuts
+from bayesjm.likelihood.conditional import rule_for
 from bayesjm.likelihood.reported import quantities, summary_index
 
 FEWEST_DRAWS = 100  # from which a Pareto tail can be fitted

@@ -13,11 +13,11 @@ from arviz_stats.utils import ELPDData
 from bayesjm import memory
 from bayesjm.comparison.densities import log_priors, pointwise, tolerance
 from bayesjm.comparison.leave_out import FEWEST_DRAWS, LeftOut, Refit, refit_without
-from bayesjm.design.ids import match_ids
+from bayesjm.data.ids import match_ids
 from bayesjm.errors import ConvergenceWarning
-from bayesjm.inference.parallel import Seed, progress
 from bayesjm.inference.posterior import Posterior, read_only
 from bayesjm.likelihood.reported import quantities, summary_index
+from bayesjm.parallel import Seed, progress
 
 _COPIES = 5  # of the (draw, subject) log-likelihoods, that the weights and ArviZ's LOO need at once
 _DEFAULT_NUMBERS, _DEFAULT_DRAWS = 2**25, 400  # by default, `pointwise` holds no more than the larger of these

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.ids import match_ids, which
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.ids import match_ids, which
 from bayesjm.errors import DataError
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.families import FAMILIES

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bayesjm.comparison.compare import require_fits
-from bayesjm.design.labels import label
-from bayesjm.design.landmark import snap
 from bayesjm.errors import DataError
-from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import summarise
+from bayesjm.labels import label
 from bayesjm.likelihood.reported import quantities, summary_index
+from bayesjm.parallel import Seed
 from bayesjm.prediction.predict import STATISTICS
+from bayesjm.spec.landmark import snap
 
 if TYPE_CHECKING:
     from bayesjm.fit import Fit

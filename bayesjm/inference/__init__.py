@@ -1,1 +1,1 @@
-"""From a likelihood and priors to draws: the conditional of b_i, the pilot fit, NUTS and simulation."""
+"""From a likelihood and priors to a posterior, with its diagnostics."""

@@ -12,12 +12,12 @@ import numpy as np
 from scipy import optimize, stats
 from scipy.interpolate import CubicSpline
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.spec import HazardLink
-from bayesjm.inference.conditional import conditional, rule_for
+from bayesjm.data.cohort import Cohort
 from bayesjm.inference.problem import Problem
+from bayesjm.likelihood.conditional import conditional, rule_for
 from bayesjm.likelihood.hazard_design import Grid, HazardDesign
 from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.spec.model import HazardLink
 
 _MOST_SUBJECTS, _MOST_CELLS = 3000, 5e6  # that are examined, and of the regression's matrix
 _LEVEL, _SHIFT = 0.005, 1.0  # the test of the shared curves, and the least change of α that matters, in its SEs

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
-from bayesjm.design.labels import few
 from bayesjm.inference.effect_mixing import Limits, limits
-from bayesjm.inference.nuts import Settings
+from bayesjm.inference.sampling.nuts import Settings
+from bayesjm.labels import few
 
 MAX_R_HAT, MIN_ESS, MAX_HAZARD_ERROR = 1.01, 400, 1e-3
 

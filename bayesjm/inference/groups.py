@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from bayesjm import memory
-from bayesjm.design.cohort import Cohort
+from bayesjm.data.cohort import Cohort
 from bayesjm.inference.posterior import CHUNK
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.families import FAMILIES

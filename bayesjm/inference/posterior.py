@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.spec import Spec
+from bayesjm.data.cohort import Cohort
 from bayesjm.inference.absorption import distorted_associations
 from bayesjm.inference.diagnostics import Diagnosis, mixing
 from bayesjm.inference.effect_mixing import can_examine, effect_mixing
-from bayesjm.inference.nuts import Draws
 from bayesjm.inference.problem import Problem
+from bayesjm.inference.sampling.nuts import Draws
 from bayesjm.likelihood.likelihood import Likelihood, hazard_error
 from bayesjm.likelihood.reported import quantities, report, summary_index
+from bayesjm.spec.model import Spec
 
 CHUNK = 2**22  # numbers to hold at a time in work that can be done piecewise
 

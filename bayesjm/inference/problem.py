@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.spec import Spec
-from bayesjm.inference.conditional import Conditional, conditional
-from bayesjm.inference.default_priors import default_priors
-from bayesjm.inference.priors import Prior, override, prior_table
+from bayesjm.data.cohort import Cohort
+from bayesjm.inference.priors.defaults import default_priors
+from bayesjm.inference.priors.table import Prior, override, prior_table
 from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.priors import PriorTable
 from bayesjm.kernels.rows import Rows
+from bayesjm.likelihood.conditional import Conditional, conditional
 from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.spec.model import Spec
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,1 @@
-"""A specification as arrays: families, hazards, associations, the distribution of b_i and the layout of θ."""
+"""Processes, families, associations, the distribution of b_i and the integral over it."""

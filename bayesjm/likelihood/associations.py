@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.spec import Event, Marker
+from bayesjm.data.cohort import Cohort
 from bayesjm.likelihood.panels import whole
+from bayesjm.spec.model import Event, Marker
 
 
 @dataclass(frozen=True)

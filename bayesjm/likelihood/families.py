@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
-from bayesjm.design.spec import Support
 from bayesjm.errors import FormulaError
 from bayesjm.kernels import densities
+from bayesjm.spec.model import Support
 
 type Array = np.ndarray
 

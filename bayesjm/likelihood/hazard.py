@@ -6,14 +6,14 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.spec import Event, HazardLink
+from bayesjm.data.cohort import Cohort
 from bayesjm.kernels.densities import POISSON
 from bayesjm.likelihood.associations import FEATURES, Trajectory, marker_knots
 from bayesjm.likelihood.baseline import Baseline
 from bayesjm.likelihood.blocks import Block, Term, cluster_term
 from bayesjm.likelihood.layout import Layout
 from bayesjm.likelihood.panels import Spans, whole
+from bayesjm.spec.model import Event, HazardLink
 
 PANELS = 5  # no panel is wider than the follow-up over this
 

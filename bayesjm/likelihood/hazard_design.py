@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesjm.design.cohort import Cohort
+from bayesjm.data.cohort import Cohort
 from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
 from bayesjm.likelihood.panels import whole
 

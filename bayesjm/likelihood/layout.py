@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesjm.design.spec import Event, HazardLink, Marker, Spec
 from bayesjm.errors import FormulaError
 from bayesjm.likelihood.baseline import Baseline
 from bayesjm.likelihood.families import FAMILIES
+from bayesjm.spec.model import Event, HazardLink, Marker, Spec
 
 POSITIVE = (0.0, np.inf)
 _AUXILIARY_BOUNDS = {"df": (2.0, np.inf), "zero_probability": (0.0, 1.0)}

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.spec import Spec
+from bayesjm.data.cohort import Cohort
 from bayesjm.kernels.rows import Rows, predictors
 from bayesjm.kernels.subject import Subject, log_likelihood_at
 from bayesjm.likelihood.blocks import Block, Term, cluster_term, pack
@@ -13,6 +12,7 @@ from bayesjm.likelihood.distribution import Distribution, describe_effects
 from bayesjm.likelihood.families import FAMILIES, LINKS
 from bayesjm.likelihood.hazard import Hazard
 from bayesjm.likelihood.layout import Layout
+from bayesjm.spec.model import Spec
 
 
 class Likelihood:

@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 from scipy.optimize import elementwise
 
-from bayesjm.design.cohort import Cohort, expand
-from bayesjm.design.encoding import Design
-from bayesjm.design.switches import Switch, switches
+from bayesjm.data.cohort import Cohort, expand
+from bayesjm.formula.encoding import Design
+from bayesjm.formula.switches import Switch, switches
 
 
 @dataclass(frozen=True)

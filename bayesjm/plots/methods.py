@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import tidy
+from bayesjm.parallel import Seed
 from bayesjm.plots import curves
 from bayesjm.plots import effects as effect_plots
 from bayesjm.plots.residuals import residuals

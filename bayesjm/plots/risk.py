@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesjm.design.labels import count
+from bayesjm.labels import count
 from bayesjm.plots.style import COLOURS, FAINT, MODEL, OBSERVED, grid, styled
 
 

@@ -1,1 +1,1 @@
-"""Predictions of markers."""
+"""Predictions of markers and of risks."""

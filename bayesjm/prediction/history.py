@@ -6,18 +6,17 @@ from functools import partial
 import numpy as np
 from scipy import linalg, special
 
-from bayesjm import memory
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.ids import which
-from bayesjm.design.spec import Spec
+from bayesjm import memory, parallel
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.ids import which
 from bayesjm.errors import DataError
-from bayesjm.inference import parallel
-from bayesjm.inference.conditional import conditional, draw_effects, resample, rule_for, weighted_sample
 from bayesjm.inference.posterior import Posterior
-from bayesjm.inference.streams import Streams, subject_keys
 from bayesjm.kernels.rows import Rows
+from bayesjm.likelihood.conditional import conditional, draw_effects, resample, rule_for, weighted_sample
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import set_covariance
+from bayesjm.spec.model import Spec
+from bayesjm.streams import Streams, subject_keys
 
 DRAWS = 1000  # the default, over all chains
 _BATCH = 25  # draws in a task

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesjm.design.columns import Table
-from bayesjm.design.new import read_rows
-from bayesjm.inference.parallel import Seed
+from bayesjm.data.columns import Table
 from bayesjm.inference.posterior import Posterior
+from bayesjm.parallel import Seed
 from bayesjm.prediction import predict as steps
 from bayesjm.prediction.history import require_draws
 from bayesjm.prediction.predictor import Predictor, choose_markers, require_marginal_mean
 from bayesjm.prediction.targets import Forecast, population_target, subject_target
+from bayesjm.spec.new_data import read_rows
 
 
 class Predictions(Posterior):

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.columns import Table
-from bayesjm.design.spec import Spec
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.columns import Table
 from bayesjm.inference.posterior import summarise
 from bayesjm.prediction.predictor import Predictor
+from bayesjm.spec.model import Spec
 
 STATISTICS = ["mean", "sd", "lower", "upper"]
 _TARGETS = (

@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.labels import few
-from bayesjm.design.spec import Spec
+from bayesjm.data.cohort import Cohort
 from bayesjm.inference.posterior import CHUNK
+from bayesjm.labels import few
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.prediction.average import average
 from bayesjm.prediction.history import is_crossed
 from bayesjm.prediction.population import Population
+from bayesjm.spec.model import Spec
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.columns import Table
-from bayesjm.design.ids import which
-from bayesjm.design.landmark import read_landmark, snap
-from bayesjm.design.new import read_history
-from bayesjm.design.options import flag
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.columns import Table
+from bayesjm.data.ids import which
 from bayesjm.errors import DataError
 from bayesjm.inference.posterior import Posterior
 from bayesjm.prediction import units
+from bayesjm.spec.landmark import read_landmark, snap
+from bayesjm.spec.new_data import read_history
+from bayesjm.spec.options import flag
 
 _SAME = 1e-3  # of their scale: numbers this close are the same one, perhaps rounded on its way through a file
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.columns import Table
-from bayesjm.design.ids import match_ids, read_ids, which
-from bayesjm.design.landmark import read_landmark
-from bayesjm.design.new import read_history, read_rows
-from bayesjm.design.spec import Spec
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.columns import Table
+from bayesjm.data.ids import match_ids, read_ids, which
 from bayesjm.errors import DataError
 from bayesjm.inference.posterior import Posterior
 from bayesjm.prediction.history import DRAWS, history_draws, is_crossed, require_draws, spaced, thinned
 from bayesjm.prediction.predictor import Target, has_marginal_mean
 from bayesjm.prediction.subjects import count_measurements, had_event, positions, read_tables, recognise, refuse_events
+from bayesjm.spec.landmark import read_landmark
+from bayesjm.spec.model import Spec
+from bayesjm.spec.new_data import read_history, read_rows
 
 
 def population_target(posterior: Posterior, name: str, draws: int | None) -> Target:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesjm.design import time_axis
-from bayesjm.design.cohort import Cohort
-from bayesjm.design.columns import Table
-from bayesjm.design.formula import parse_event
-from bayesjm.design.ids import which
-from bayesjm.design.labels import few
-from bayesjm.design.spec import Spec
+from bayesjm.data import time_axis
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.columns import Table
+from bayesjm.data.ids import which
 from bayesjm.errors import DataError
+from bayesjm.formula.parse import parse_event
+from bayesjm.labels import few
+from bayesjm.spec.model import Spec
 
 _FAR = 5  # lengths of the fit's follow-up; days in place of weeks give 7
 _FAR_VALUE = 3  # widths of the range of a marker in the fit, beyond that range

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bayesjm.checks.compare import Check
-from bayesjm.describe import Description
 from bayesjm.errors import DataError
+from bayesjm.inference.describe import Description
 from bayesjm.inference.diagnostics import Diagnosis
 from bayesjm.report.html import Html, heading, join, lines, paragraphs, picture, table
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesjm.design.labels import few
-from bayesjm.design.spec import Marker
+from bayesjm.labels import few
 from bayesjm.prediction.methods import Predictions
 from bayesjm.prediction.predict import require_choice, target_label
 from bayesjm.prediction.predictor import choose_markers, has_marginal_mean
+from bayesjm.spec.model import Marker
 from bayesjm.summaries.grid import grid, is_factor, listed, observed, read_at, text
 
 MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {

@@ -5,13 +5,13 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from bayesjm.describe import units
-from bayesjm.design.encoding import Design
-from bayesjm.design.formula import parse_marker
-from bayesjm.design.spec import Marker
-from bayesjm.design.syntax import BASES
+from bayesjm.formula.encoding import Design
+from bayesjm.formula.parse import parse_marker
+from bayesjm.formula.syntax import BASES
+from bayesjm.inference.describe import units
 from bayesjm.inference.posterior import Posterior, summarise
 from bayesjm.prediction.population import Population
+from bayesjm.spec.model import Marker
 
 
 def result(keys: pd.DataFrame, values: np.ndarray, summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesjm import memory
-from bayesjm.design.labels import few
-from bayesjm.design.spec import Marker
 from bayesjm.inference.posterior import Posterior
+from bayesjm.labels import few
+from bayesjm.spec.model import Marker
 
 _ROW_BYTES = 2000  # for the labels of a row of results
 _COPIES = 8  # of a row's draws: two targets, their contrasts, and those stacked and summarised

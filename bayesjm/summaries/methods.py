@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesjm.inference.parallel import Seed
 from bayesjm.inference.posterior import summarise
+from bayesjm.parallel import Seed
 from bayesjm.prediction.history import DRAWS
 from bayesjm.prediction.methods import Predictions
 from bayesjm.prediction.predict import require_choice

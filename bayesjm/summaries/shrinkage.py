@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayesjm.inference.conditional import conditional
 from bayesjm.inference.posterior import Posterior
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
+from bayesjm.likelihood.conditional import conditional
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import Key, to_theta
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesjm.design.labels import few
 from bayesjm.inference.posterior import summarise
+from bayesjm.labels import few
 from bayesjm.prediction.methods import Predictions
 from bayesjm.prediction.predict import target_label
 from bayesjm.prediction.predictor import has_marginal_mean

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage, special
 
-from bayesjm.design.ids import match_ids
-from bayesjm.design.labels import few
-from bayesjm.inference.kaplan_meier import KaplanMeier
+from bayesjm.data.ids import match_ids
+from bayesjm.data.kaplan_meier import KaplanMeier
 from bayesjm.inference.posterior import Posterior
+from bayesjm.labels import few
 from bayesjm.prediction.predictor import Predictor, Target
 from bayesjm.summaries.residuals import event_residuals, residuals_at
 from bayesjm.summaries.timeline import Timeline, spread

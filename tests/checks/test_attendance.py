@@ -7,10 +7,10 @@ import pytest
 from scipy import optimize, special
 
 import bayesjm as bj
-from bayesjm.inference import attendance
-from bayesjm.inference.logistic import Decisions, Logistic
-from bayesjm.inference.schedule import Schedule
-from bayesjm.inference.simulate import Simulator
+from bayesjm.simulation import attendance
+from bayesjm.simulation.logistic import Decisions, Logistic
+from bayesjm.simulation.schedule import Schedule
+from bayesjm.simulation.simulator import Simulator
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning", "error::RuntimeWarning")
 QUIET = {"random_seed": 1, "progressbar": False}

@@ -9,7 +9,7 @@ import pytest
 from scipy import special
 
 from bayesjm.checks.adjust import Adjustment
-from bayesjm.inference.follow_up import FollowUp
+from bayesjm.simulation.follow_up import FollowUp
 
 GAUSSIAN, JOINT = ("gaussian", False, 100), ("joint", False, 150)
 LIMIT = 3.5  # standard errors

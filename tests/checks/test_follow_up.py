@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesjm as bj
-from bayesjm.inference.follow_up import FollowUp
+from bayesjm.simulation.follow_up import FollowUp
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 from bayesjm.checks.observations import check_observations
 from bayesjm.checks.random_effects import check_random_effects
 from bayesjm.checks.replicates import Workers
-from bayesjm.inference.pilot import Pilot
+from bayesjm.inference.sampling.pilot import Pilot
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

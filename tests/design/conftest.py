@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from bayesjm import datasets
-from bayesjm.design.build import read_model
+from bayesjm.spec.build import read_model
 
 SUPPORTS = {"gaussian": "real", "gamma": "positive", "beta": "unit", "poisson": "count"}
 SUPPORTS |= {"bernoulli": "binary", "binomial": "trials"}

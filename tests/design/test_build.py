@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from bayesjm import datasets
-from bayesjm.design.spec import Association
 from bayesjm.errors import DataError, FormulaError
+from bayesjm.spec.model import Association
 
 SLOPE = "log(bili) ~ year + (year | id)"
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesjm.design.encoding import Design, Grouping
-from bayesjm.design.formula import parse_marker
 from bayesjm.errors import DataError
+from bayesjm.formula.encoding import Design, Grouping
+from bayesjm.formula.parse import parse_marker
 
 
 def train(terms, frame):

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from bayesjm.design.formula import parse_event, parse_marker
 from bayesjm.errors import DataError, FormulaError
+from bayesjm.formula.parse import parse_event, parse_marker
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 import bayesjm as bj
-from bayesjm.design.formula import parse_event
-from bayesjm.design.new import read_rows, to_tables
-from bayesjm.design.serial import spec_from_dict, spec_to_dict
 from bayesjm.errors import DataError, FormulaError
+from bayesjm.formula.parse import parse_event
+from bayesjm.spec.new_data import read_rows, to_tables
+from bayesjm.storage.serial import spec_from_dict, spec_to_dict
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesjm.design.new import match_ids, read_history, read_rows, to_tables
 from bayesjm.errors import DataError, FormulaError
+from bayesjm.spec.new_data import match_ids, read_history, read_rows, to_tables
 
 
 def test_match_ids():

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from bayesjm.design.serial import cohort_from_dataset, cohort_to_dataset, spec_from_dict, spec_to_dict
-from bayesjm.design.spec import Association
 from bayesjm.errors import DataError, FormulaError
+from bayesjm.spec.model import Association
+from bayesjm.storage.serial import cohort_from_dataset, cohort_to_dataset, spec_from_dict, spec_to_dict
 
 
 @pytest.fixture

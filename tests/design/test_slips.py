@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import bayesjm as bj
-from bayesjm.design.new import read_history, read_rows
 from bayesjm.errors import DataError
+from bayesjm.spec.new_data import read_history, read_rows
 
 TWICE = "merged or appended twice.*check_duplicates=False"
 CODE = "looks like a code for a missing value"

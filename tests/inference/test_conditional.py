@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.integrate import quad
 
 import bayesjm as bj
-from bayesjm.inference.conditional import conditional, draw_effects, importance_sample, rule_for
+from bayesjm.likelihood.conditional import conditional, draw_effects, importance_sample, rule_for
 from bayesjm.likelihood.reported import quantities, report, to_theta
 
 

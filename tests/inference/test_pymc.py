@@ -7,7 +7,7 @@ import pymc as pm
 import pytest
 
 import bayesjm as bj
-from bayesjm.inference.target import Target
+from bayesjm.inference.sampling.target import Target
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning")
 

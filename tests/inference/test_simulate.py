@@ -8,10 +8,10 @@ import pytest
 from scipy import stats
 
 import bayesjm as bj
-from bayesjm.inference.conditional import draw_effects
-from bayesjm.inference.kaplan_meier import KaplanMeier
-from bayesjm.inference.simulate import Simulator
+from bayesjm.data.kaplan_meier import KaplanMeier
+from bayesjm.likelihood.conditional import draw_effects
 from bayesjm.likelihood.reported import to_theta
+from bayesjm.simulation.simulator import Simulator
 
 VISITS, SUBJECTS = oracle.joint_study(200, 0)
 TRUTH = {

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import bayesjm as bj
-from bayesjm.inference.target import Target
+from bayesjm.inference.sampling.target import Target
 
 
 def bound(model):

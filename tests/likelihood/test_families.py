@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 import bayesjm as bj
-from bayesjm.inference.conditional import gauss_hermite
+from bayesjm.likelihood.conditional import gauss_hermite
 from bayesjm.likelihood.families import FAMILIES, LINKS
 from bayesjm.likelihood.likelihood import log_likelihood
 from bayesjm.likelihood.reported import to_theta

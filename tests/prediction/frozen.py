@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayesjm.fit import Fit
-from bayesjm.inference.nuts import Draws, Settings
+from bayesjm.inference.sampling.nuts import Draws, Settings
 from bayesjm.likelihood.reported import to_theta
 
 

@@ -5,7 +5,7 @@ import oracle
 from scipy import stats
 
 import bayesjm as bj
-from bayesjm.inference.nuts import Draws, Settings
+from bayesjm.inference.sampling.nuts import Draws, Settings
 from bayesjm.likelihood.reported import to_theta
 
 

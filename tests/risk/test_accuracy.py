@@ -10,7 +10,7 @@ from sksurv import metrics
 from sksurv.util import Surv
 
 import bayesjm as bj
-from bayesjm.risk import folds
+from bayesjm.comparison import folds
 
 QUICK = {"landmark": 1, "horizon": 4, "draws": 40, "replicates": 100, "random_seed": 1}
 

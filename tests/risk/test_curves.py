@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from scipy import integrate
 
-from bayesjm.design.new import read_history
-from bayesjm.risk.curves import Curves
+from bayesjm.prediction.curves import Curves
+from bayesjm.spec.new_data import read_history
 
 SUBJECT = {"id": [1], "x": [1]}
 

@@ -7,7 +7,7 @@ from risk.known import PLAIN, assert_agrees, exact_chances, fit_at, normal_sampl
 from scipy import special, stats
 
 import bayesjm as bj
-from bayesjm.risk import curves, dynamic
+from bayesjm.prediction import curves, dynamic
 
 # JM 1.5-2, survfitJM with M = 2000, for the Weibull model: mean survival to 6, 8 and 10 years given 5
 JM_SURVIVAL = {

@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 import bayesjm as bj
-from bayesjm.inference.nuts import Draws, Settings
+from bayesjm.comparison import folds, held_out
+from bayesjm.inference.sampling.nuts import Draws, Settings
 from bayesjm.likelihood.reported import to_theta
-from bayesjm.risk import folds, held_out
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning"),

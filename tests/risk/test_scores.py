@@ -6,7 +6,7 @@ from scipy import stats
 from sksurv import metrics, nonparametric
 from sksurv.util import Surv
 
-from bayesjm.risk.scores import Outcomes, calibrate, score
+from bayesjm.comparison.scores import Outcomes, calibrate, score
 
 HORIZON = 1.0
 

@@ -1,0 +1,173 @@
+"""Whether one model is a special case of another, and which of the larger's parameters are then on a boundary.
+
+Designs are compared by the spaces that their columns span, so that recoding or centring a covariate does no harm.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from bayesjm.comparison.same_data import aligned
+from bayesjm.data.cohort import Cohort
+from bayesjm.errors import DataError
+from bayesjm.inference.problem import Problem
+from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.spec.model import Event, Marker
+
+_TOLERANCE = 1e-7
+_SUBJECTS = 2000  # whose hazards are compared at one time
+# For a family within another, the parameters that are then at a limit.
+_FAMILIES = {
+    ("poisson", "negativebinomial"): ["size"],
+    ("poisson", "zero_inflated_poisson"): ["zero_probability"],
+    ("poisson", "zero_inflated_negativebinomial"): ["size", "zero_probability"],
+    ("negativebinomial", "zero_inflated_negativebinomial"): ["zero_probability"],
+    ("zero_inflated_poisson", "zero_inflated_negativebinomial"): ["size"],
+    ("gaussian", "t"): ["df"],
+    ("bernoulli", "binomial"): [],
+    ("binomial", "bernoulli"): [],
+}
+
+
+@dataclass
+class Difference:
+    boundaries: list[str] = field(default_factory=list)  # one for each variance or limit under test
+    irregular: list[str] = field(default_factory=list)  # reasons why no chi-square holds
+
+
+class Pair:
+    """Two problems on the same data. `visits[k]` pairs the visits of each at which marker k was measured."""
+
+    def __init__(self, small: Problem, large: Problem) -> None:
+        self.small, self.large = small.likelihood, large.likelihood
+        self.theirs = large.cohort
+        self.ours, _, markers = aligned(large, small, ("The larger model", "the smaller"))
+        if markers != sorted(markers):
+            raise ValueError("Give the markers of both models in the same order.")
+        shared = [name for name in self.ours.visits if name in self.theirs.visits]
+        self.visits = [[_in_order(each, k, shared) for each in (self.ours, self.theirs)] for k in markers]
+
+    def difference(self) -> Difference:
+        result, small, large = Difference(), self.small.spec, self.large.spec
+        maps = [self._marker(k, *pair, result) for k, pair in enumerate(zip(small.markers, large.markers, strict=True))]
+        self._effects(maps, result)
+        if small.event and large.event:
+            self._hazard(small.event, large.event)
+        return result
+
+    def cohort(self) -> Cohort:
+        """The records with the covariates of both models."""
+        ours, theirs = self.ours, self.theirs
+        mine, other = (np.concatenate(each) for each in zip(*self.visits, strict=True))
+        a, b = ours.frame(mine), theirs.frame(other)
+        if clash := [name for name in a if name in b and not a[name].equals(b[name])]:
+            raise DataError(f"The column {clash[0]!r} differs between the models. Build both on the same table.")
+        partner = np.full(len(theirs.subject), -1)
+        partner[other] = mine
+        visits = {name: ours.visits[name].array.take(partner) for name in ours.visits if name not in b}
+        if visits and np.any(partner < 0):
+            raise DataError(f"The bootstrap needs {next(iter(visits))!r} in the larger model too.")
+        subjects = {name: ours.subjects[name] for name in ours.subjects if name not in b}
+        return replace(theirs, visits=theirs.visits.assign(**visits), subjects=theirs.subjects.assign(**subjects))
+
+    def _marker(self, k: int, small: Marker, large: Marker, result: Difference) -> np.ndarray:
+        """The matrix that turns the smaller's effects into the larger's."""
+        families = small.family, large.family
+        _require(len(set(families)) == 1 or families in _FAMILIES, f"{large.family} does not include {small.family}")
+        _require(small.link == large.link, f"the links of {small.name} differ")
+        result.boundaries += [f"{name} of {large.name}" for name in _FAMILIES.get(families, [])]
+
+        a, b = self.ours.frame(self.visits[k][0]), self.theirs.frame(self.visits[k][1])
+        offsets = small.offset.matrix(a).sum(axis=1), large.offset.matrix(b).sum(axis=1)
+        shift = np.where(np.isclose(*offsets, rtol=1e-12, atol=1e-12), 0, offsets[0] - offsets[1])
+        _express(
+            np.column_stack([small.fixed.matrix(a), shift]), large.fixed.matrix(b), [*small.fixed.columns, "offset"]
+        )
+        ours, theirs = _random(small, a), _random(large, b)
+        return _express(ours, theirs, [f"random {effect}" for effect in small.effects])
+
+    def _effects(self, maps: list[np.ndarray], result: Difference) -> None:
+        small, large, used = self.small.spec, self.large.spec, linalg.block_diag(*maps) != 0
+        needed = used @ _pattern(self.small) @ used.T
+        _require(not np.any(needed & ~_pattern(self.large)), "the smaller has a correlation that the larger lacks")
+        added = len(large.effects) - len(small.effects)
+        names = [effect for effect in large.effects if effect not in small.effects]
+        new = [f"sd({name})" for name in names] if len(names) == added else ["a random effect's SD"] * added
+        result.boundaries += new
+
+        kinds = small.distribution, large.distribution
+        nested = kinds[0] in ("normal", kinds[1]) and small.components <= large.components
+        _require(nested, f"the distribution {kinds[1]} does not include {kinds[0]}")
+        if kinds[0] == "skewnormal":  # it is skewed along each effect in turn, so their coding and order matter
+            _require(np.array_equal(used, np.eye(*used.shape)), "the skew normals are of other effects")
+        if kinds == ("normal", "t"):
+            result.boundaries.append(f"df of {large.group}")
+        elif kinds[1] in ("skewnormal", "mixture") and (
+            added or len(self.small.layout.shape) < len(self.large.layout.shape)
+        ):
+            result.irregular.append(f"the smaller model does not identify the shape of the larger's {kinds[1]}")
+        for link in large.event.links if large.event else ():
+            rows, columns = maps[link.marker].shape
+            if rows > columns and (link.association.kind == "shared" or not columns):
+                result.irregular.append("the smaller model does not identify the association of the new effect")
+
+    def _hazard(self, small: Event, large: Event) -> None:
+        ours, theirs = (self._hazard_design(*pair) for pair in ((self.small, self.ours), (self.large, self.theirs)))
+        terms = ["baseline hazard"] * (ours.shape[1] - len(small.covariates.columns)) + list(small.covariates.columns)
+        if "weibull" in (small.baseline, large.baseline):  # its fixed part is in the span of its own columns
+            _require(large.baseline == "weibull", "the larger has no Weibull baseline")
+        _express(ours, theirs, terms)
+        for link in small.links:
+            association, name = (
+                link.association,
+                f"{link.association.kind}({self.small.spec.markers[link.marker].name})",
+            )
+            found = [
+                other.association.by
+                for other in large.links
+                if (other.marker, other.association.kind, other.association.lag)
+                == (link.marker, association.kind, association.lag)
+            ]
+            _require(bool(found) and association.by in (None, *found), f"the larger lacks the association {name}")
+
+    def _hazard_design(self, likelihood: Likelihood, cohort: Cohort) -> np.ndarray:
+        """The baseline's columns and the covariates, at times spread over the subjects' follow-up."""
+        hazard, each = likelihood.hazard, max(2, 4 * _SUBJECTS // len(cohort))
+        subject = np.repeat(np.arange(len(cohort)), each)
+        share = np.arange(len(subject)) * 0.6180339887 % 1
+        time = cohort.stop[subject] - share * (cohort.stop[subject] - hazard.event.origin)
+        frame = cohort.just_before(subject, hazard.time_column, time)
+        return np.hstack([hazard.baseline_matrix(frame)[0].T, hazard.event.covariates.matrix(frame)])
+
+
+def _require(holds: bool, reason: str) -> None:
+    if not holds:
+        raise ValueError(f"The models are not nested: {reason}. Compare them by AIC, or by bayesjm.compare().")
+
+
+def _in_order(cohort: Cohort, marker: int, shared: list[str]) -> np.ndarray:
+    """A marker's visits in an order that does not depend on that of the user's table."""
+    seen = np.flatnonzero(~np.isnan(cohort.y[:, marker]))
+    ranks = [pd.factorize(np.asarray(cohort.visits[name])[seen], sort=True)[0] for name in shared]
+    return seen[np.lexsort([cohort.source[seen], *ranks, cohort.y[seen, marker], cohort.subject[seen]])]
+
+
+def _random(marker: Marker, frame: pd.DataFrame) -> np.ndarray:
+    return np.hstack([np.empty((len(frame), 0)), *(design.matrix(frame) for design in marker.random)])
+
+
+def _pattern(likelihood: Likelihood) -> np.ndarray:
+    """The entries of G that are free."""
+    linked = likelihood.layout.partial >= 0
+    return linked | linked.T | np.eye(len(linked), dtype=bool)
+
+
+def _express(columns: np.ndarray, basis: np.ndarray, names: list[str]) -> np.ndarray:
+    """The weights with which the basis gives each column, both scaled to length 1. Negligible ones are 0."""
+    columns, basis = (each / np.maximum(np.linalg.norm(each, axis=0), 1e-300) for each in (columns, basis))
+    weights = np.linalg.lstsq(basis, columns)[0]
+    for name, miss in zip(names, np.linalg.norm(columns - basis @ weights, axis=0), strict=True):
+        _require(miss < _TOLERANCE, f"the larger cannot express the smaller's {name}")
+    return np.where(np.abs(weights) < _TOLERANCE, 0, weights)

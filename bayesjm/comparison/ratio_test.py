@@ -1,0 +1,200 @@
+"""The likelihood-ratio test of nested models."""
+
+import warnings
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from bayesjm import memory
+from bayesjm.comparison.nesting import Difference, Pair
+from bayesjm.data.cohort import Cohort
+from bayesjm.errors import ConvergenceError, ConvergenceWarning
+from bayesjm.inference.ml import quadrature
+from bayesjm.inference.ml.maximise import Maximum, maximise
+from bayesjm.ml_fit import MLFit
+from bayesjm.parallel import Seed, progress, run
+from bayesjm.simulation.simulator import Simulator
+
+_ZERO = 1e-3  # a smaller statistic is the search's rounding
+_SLACK = 0.1  # the most by which the error of quadrature may make a statistic negative
+_BATCH = 10
+MAX_BOOTSTRAP = 100_000  # replicates, each of which is two refits
+
+
+@dataclass(frozen=True, repr=False)
+class LikelihoodRatioTest:
+    """The result of `likelihood_ratio_test`. Print it for a reading.
+
+    Attributes
+    ----------
+    statistic, df
+        Twice the gain in log-likelihood, and the number of parameters added.
+    p_value, reference
+        The p-value under the distribution that suits the terms that differ, and that distribution in words.
+    p_naive
+        The p-value under χ² on `df`, as R's ``anova`` gives it.
+    p_bootstrap, p_bootstrap_se
+        The parametric bootstrap's p-value and its Monte Carlo error, or NaN without one.
+    replicates
+        The bootstrap's statistics. Those whose refits failed are NaN, and are not counted.
+    """
+
+    statistic: float
+    df: int
+    p_value: float
+    reference: str
+    p_naive: float
+    p_bootstrap: float
+    p_bootstrap_se: float
+    replicates: np.ndarray = field(compare=False)
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Likelihood ratio {self.statistic:.2f}, with {self.df} more parameter{'s' * (self.df > 1)}",
+            f"p = {self.p_value:.3g} under {self.reference}",
+        ]
+        if self.reference != f"χ²({self.df})":
+            lines.append(f"p = {self.p_naive:.3g} under the naive χ²({self.df})")
+        if len(self.replicates):
+            size = np.count_nonzero(~np.isnan(self.replicates))
+            lines.append(f"p = {self.p_bootstrap:.3g} ± {self.p_bootstrap_se:.2g} from {size} bootstrap replicates")
+        return "\n".join([*lines, *self.notes])
+
+
+def likelihood_ratio_test(
+    small: MLFit,
+    large: MLFit,
+    *,
+    bootstrap: int = 0,
+    random_seed: Seed = None,
+    cores: int | None = None,
+    executor: Any = None,
+    progressbar: bool = True,
+) -> LikelihoodRatioTest:
+    """Test a model against a larger one that contains it.
+
+    With d parameters added, the statistic is referred to χ²(d) if none is on a boundary under the smaller model. If one
+    is, as a new random effect's variance is, it is referred to an equal mixture of χ²(d - 1) and χ²(d). With several,
+    that mixture gives an upper bound on the p-value, and `bootstrap` gives the value.
+
+    Parameters
+    ----------
+    small, large
+        Results of `Model.fit_ml` on the same data, in either order.
+    bootstrap
+        The number of data sets to simulate from the smaller model and refit with both, such as 999. It is required
+        for a normal distribution against a mixture or a skew normal, where no χ² holds.
+    random_seed, cores, executor, progressbar
+        For the bootstrap, as in `Model.fit`.
+
+    Raises
+    ------
+    ValueError
+        If the data differ, the models are not nested, or their likelihoods are approximated too differently.
+    """
+    if not isinstance(small, MLFit) or not isinstance(large, MLFit):
+        raise TypeError("This takes two results of fit_ml(). For results of fit(), use bayesjm.compare().")
+    if isinstance(bootstrap, bool) or not isinstance(bootstrap, int | np.integer) or bootstrap < 0:
+        raise ValueError(f"bootstrap must be a number of replicates, such as 999, not {bootstrap!r}.")
+    memory.require(300.0 * bootstrap, f"bootstrap={bootstrap:,}", "Use fewer replicates, such as 999.")
+    if bootstrap > MAX_BOOTSTRAP:
+        raise ValueError(f"bootstrap={bootstrap:,} is above the limit of {MAX_BOOTSTRAP:,}. 999 is usual.")
+    small, large = sorted((small, large), key=lambda fit: fit.n_parameters)
+    pair = Pair(small._problem, large._problem)
+    difference, df = pair.difference(), large.n_parameters - small.n_parameters
+    if not df:
+        raise ValueError("The two are the same model, written in two ways: there is nothing to test.")
+    if difference.irregular and not bootstrap:
+        raise ValueError(f"No χ² holds here, since {difference.irregular[0]}. Pass bootstrap=999.")
+    statistic, replicates, p, error = _statistic(small, large), np.empty(0), np.nan, np.nan
+    if bootstrap:
+        task = partial(_replicate, pair.cohort(), small._maximum, large._maximum, bool(difference.irregular))
+        seeds, batches = np.random.default_rng(random_seed).integers(2**63, size=bootstrap), []
+        with progress(bootstrap, "Bootstrap", progressbar) as bar:
+            for batch in run(task, np.split(seeds, range(_BATCH, bootstrap, _BATCH)), executor, cores):
+                batches.append(batch)
+                bar.update(len(batch))
+        replicates = np.concatenate(batches)
+        p, error = _rank(statistic, replicates)
+
+    p_value = p_naive = float(stats.chi2.sf(statistic, df))
+    reference = f"χ²({df})"
+    if difference.irregular:
+        p_value, reference = p, "the parametric bootstrap"
+    elif difference.boundaries:
+        fewer = stats.chi2.sf(statistic, df - 1) if df > 1 else statistic == 0
+        p_value, reference = float(fewer + p_naive) / 2, f"½χ²({df - 1}) + ½χ²({df})"
+    return LikelihoodRatioTest(
+        statistic, df, p_value, reference, p_naive, p, error, replicates, _notes(small, large, difference)
+    )
+
+
+def _statistic(small: MLFit, large: MLFit) -> float:
+    if not (small.converged and large.converged):
+        raise ConvergenceError("One of the fits did not reach a maximum, so the ratio means nothing.")
+    if small._points != large._points and abs(_quadrature_error(small, large)) > _SLACK:
+        rules = " against ".join(quadrature.describe(fit._maximum.surface.rule) for fit in (small, large))
+        raise ValueError(
+            f"The likelihoods are approximated differently ({rules}), by enough to matter. Fit both with the same "
+            "quadrature_points."
+        )
+    statistic = 2 * (large.log_likelihood - small.log_likelihood)
+    if statistic < -_SLACK:
+        raise ConvergenceError(
+            f"The larger model's log-likelihood is lower, by {-statistic / 2:.2f}: its search ended at a lesser peak, "
+            "or it needs more quadrature_points."
+        )
+    return statistic if statistic > _ZERO else 0.0
+
+
+def _quadrature_error(small: MLFit, large: MLFit) -> float:
+    return 2 * (large._error.change - small._error.change)
+
+
+def _replicate(cohort: Cohort, small: Maximum, large: Maximum, many_peaks: bool, seeds: np.ndarray) -> np.ndarray:
+    simulator, statistics = Simulator(small.surface.problem.likelihood, cohort), np.empty(len(seeds))
+    for k, seed in enumerate(seeds):
+        records = simulator.records(small.theta[None], np.random.default_rng(seed))
+        null, alternative = (
+            _refit(small, records, small.theta),
+            _refit(large, records, None if many_peaks else large.theta),
+        )
+        if alternative < null - _SLACK and not many_peaks:
+            alternative = _refit(large, records, None)
+        statistics[k] = 2 * (alternative - null)
+    return np.where(statistics <= _ZERO, 0, statistics)
+
+
+def _refit(like: Maximum, records: Cohort, start: np.ndarray | None) -> float:
+    surface = like.surface
+    found = maximise(surface.problem.with_cohort(records), surface.rule, start, space=surface.space)
+    return found.log_likelihood if found.converged else np.nan
+
+
+def _rank(statistic: float, replicates: np.ndarray) -> tuple[float, float]:
+    """By the plus-one rule, with its Monte Carlo error."""
+    kept = replicates[~np.isnan(replicates)]
+    if len(kept) < 0.95 * len(replicates):
+        message = f"{len(replicates) - len(kept)} of {len(replicates)} refits failed, so the bootstrap may be biased."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    p = (np.count_nonzero(kept >= statistic) + 1) / (len(kept) + 1)
+    return float(p), float(np.sqrt(p * (1 - p) / (len(kept) + 1)))
+
+
+def _notes(small: MLFit, large: MLFit, difference: Difference) -> tuple[str, ...]:
+    notes = []
+    if difference.boundaries and not difference.irregular:
+        notes.append(f"On a boundary under the smaller model: {', '.join(difference.boundaries)}.")
+        if len(difference.boundaries) > 1:
+            notes.append("With several, the mixture's p-value is an upper bound. bootstrap=999 gives the value.")
+    if small._estimates.boundary_messages():
+        notes.append(
+            "The smaller fit is itself on a boundary, so the χ² distributions are rough. Prefer the bootstrap."
+        )
+    if abs(error := _quadrature_error(small, large)) > _SLACK:
+        notes.append(f"More quadrature points would move the statistic by about {error:+.2f}.")
+    return tuple(notes)

@@ -1,0 +1,163 @@
+"""The left-hand sides: responses that the family can produce, and event times with their causes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.data.columns import Table
+from bayesjm.data.ids import which
+from bayesjm.errors import DataError
+from bayesjm.formula.evaluate import Role, Values, evaluate, not_finite, roles
+from bayesjm.formula.parse import EventFormula, MarkerFormula
+from bayesjm.formula.syntax import Expression
+from bayesjm.labels import count, few, label
+from bayesjm.spec.model import Support
+
+MAX_COUNT = 2 * 10**9  # beyond it, rounding hides the width of a subject's likelihood
+
+_EXPECTED = {
+    "positive": "numbers above 0",
+    "unit": "numbers strictly between 0 and 1",
+    "count": "whole numbers from 0 up",
+    "binary": "0 and 1, or booleans",
+    "trials": "0 and 1, or cbind(successes, failures) of whole numbers from 0 up",
+}
+
+
+@dataclass(frozen=True)
+class Response:
+    formula: MarkerFormula
+    family: str
+    support: Support
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        return roles(self.formula.response, "as_given" if self.support in ("binary", "trials") else "number")
+
+    def read(self, table: Table, training: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The response, NaN where missing or out of no trials, and the number of trials."""
+        columns = {name: table.read(name, role) for name, role in self.roles.items()}
+        present = ~np.any([pd.isna(values) for values in columns.values()], axis=0)
+        parts = [self._part(part, columns, present, training) for part in self.formula.response]
+        exact = self.support == "trials" or self.family.endswith("poisson")  # their only error is that of sampling
+        if exact and (largest := np.nanmax(sum(parts), initial=0)) > MAX_COUNT:
+            raise DataError(
+                f"{self.formula.name!r} reaches {largest:.3g}, and the {self.family} family's limit is {MAX_COUNT:,}. "
+                "Sampling error is negligible there: model the log or the logit with family='gaussian'."
+            )
+        if len(parts) == 1:
+            return parts[0], np.ones(len(table))
+        total = parts[0] + parts[1]
+        return np.where(total > 0, parts[0], np.nan), np.where(total > 0, total, 1.0)
+
+    def _part(self, part: Expression, columns: Mapping[str, Values], present: np.ndarray, training: bool) -> np.ndarray:
+        if not present.any():
+            return np.full(len(present), np.nan)
+        y = evaluate(part, columns, training=training)
+        if isinstance(y, pd.Categorical):
+            y = _digits(
+                y, f"The response {part.label!r}", f"Name the success: {part.text} == {y.categories[-1]!r} ~ ..."
+            )
+        if (bad := present & ~np.isfinite(y)).any():
+            raise not_finite(part, columns, bad)
+        y = np.where(present, y, np.nan)
+        if self.support == "real":
+            return y
+        if self.support in ("positive", "unit"):
+            bad = (y <= 0) | (y >= (1 if self.support == "unit" else np.inf))
+        else:
+            most = np.inf if self.support == "count" or len(self.formula.response) == 2 else 1
+            bad = (np.abs(y - np.round(y)) > 1e-8) | (np.round(y) < 0) | (np.round(y) > most)
+        if bad.any():
+            raise DataError(
+                f"The {self.family} family needs {_EXPECTED[self.support]}, but {part.label!r} is {few(y[bad])} in "
+                f"{count(int(bad.sum()), 'row')}. Correct those values, or choose another family."
+            )
+        return y if self.support in ("positive", "unit") else np.round(y) + 0.0
+
+
+@dataclass(frozen=True)
+class Survival:
+    formula: EventFormula
+    causes: tuple[str, ...]  # empty unless the user named them
+    censored: tuple[str, ...]
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        return roles([self.formula.status], "as_given") | roles(self.formula.times, "number")
+
+    def read(self, columns: Mapping[str, Values], ids: pd.Index, training: bool) -> tuple[np.ndarray, ...]:
+        """Each subject's entry, stop and cause, from columns with no missing values."""
+        times = [np.asarray(evaluate(part, columns)) for part in self.formula.times]
+        for part, values in zip(self.formula.times, times, strict=True):
+            if not np.isfinite(values).all():
+                raise not_finite(part, columns, ~np.isfinite(values))
+        entry, stop = times if len(times) == 2 else (np.zeros(len(ids)), times[0])
+        name = self.formula.stop.label
+        if len(times) == 1 and (bad := np.flatnonzero(stop <= 0)).size:
+            raise DataError(f"The event time {name!r} must be positive, and is not for {which(ids, bad)}.")
+        if (bad := np.flatnonzero(entry >= stop)).size:
+            raise DataError(
+                f"The entry time {self.formula.times[0].label!r} must be less than {name!r}, and is "
+                f"not for {which(ids, bad)}. The order is Surv(entry, time, status)."
+            )
+        status = evaluate(self.formula.status, columns, training=training)
+        return entry, stop, self._named(status, ids) if self.causes else self._binary(status)
+
+    def _named(self, status: Values, ids: pd.Index) -> np.ndarray:
+        codes, values = pd.factorize(status)
+        labels = [label(value) for value in values]
+        meaning = dict.fromkeys(self.censored, 0) | {cause: k + 1 for k, cause in enumerate(self.causes)}
+        cause = np.array([meaning.get(text, -1) for text in labels], dtype=np.intp)[codes]
+        if (cause < 0).any():
+            raise DataError(
+                f"{self.formula.status.label!r} is {few(text for text in labels if text not in meaning)} for "
+                f"{which(ids, np.flatnonzero(cause < 0))}, which is neither in causes ({few(self.causes, 10)}) nor in "
+                f"censored ({few(self.censored)}). List every value in one of them."
+            )
+        return cause
+
+    def _binary(self, status: Values) -> np.ndarray:
+        part = self.formula.status
+        found = list(status.categories) if isinstance(status, pd.Categorical) else list(np.unique(status))
+        fix = (
+            f"Say which value is the event, as in Surv({self.formula.stop.text}, {part.text} == {few(found[-1:])}), "
+            "or for competing risks give causes= and censored=."
+        )
+        if isinstance(status, pd.Categorical):
+            status = _digits(status, f"The status {part.label!r}", fix)
+        if not np.isin(status, (0, 1)).all():
+            raise DataError(f"The status {part.label!r} must be 0/1 or boolean, but holds {few(found)}. {fix}")
+        return status.astype(np.intp)
+
+
+def _digits(values: pd.Categorical, what: str, fix: str) -> np.ndarray:
+    """Labels that can only mean numbers, as numbers."""
+    words = {"true": "1", "false": "0"}
+    numbers = pd.to_numeric([words.get(text.lower(), text) for text in values.categories], errors="coerce")
+    if np.isnan(numbers).any():
+        raise DataError(f"{what} must be 0/1 or boolean, but holds {few(values.categories[np.isnan(numbers)])}. {fix}")
+    return np.append(numbers, np.nan)[values.codes]
+
+
+def status_codes(survival: Survival, tables: list[Table]) -> tuple[float | str, ...]:
+    """A value of the status column that means censored, and one for each cause. Empty if there is no such list."""
+    status = survival.formula.status
+    if len(status.variables) > 1:
+        return ()
+    name = status.variables[0]
+    values = next(table for table in tables if name in table).read(name, survival.roles[name])
+    text = isinstance(values, pd.Categorical)
+    seen = pd.Series(values).value_counts().sort_index().sort_values(ascending=False, kind="stable").index.tolist()
+    if survival.causes:
+        codes = [next((value for value in seen if label(value) in survival.censored), survival.censored[0])]
+        codes += survival.causes
+        numbers = pd.to_numeric(codes, errors="coerce")
+        return tuple(map(label, codes)) if text or np.isnan(numbers).any() else tuple(map(float, numbers))
+    if status.op == "column":
+        return 0.0, 1.0
+    seen += ["censored"] if text else [0.0, 1.0]
+    meaning = list(evaluate(status, {name: pd.Categorical(seen) if text else np.array(seen)}))
+    return (seen[meaning.index(0)], seen[meaning.index(1)]) if 0 in meaning else ()

@@ -1,0 +1,262 @@
+"""Join the tables by id, and decide which rows are used. Fitting and prediction both read through here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.columns import Table, absent, refuse_near_duplicates, sort_labels
+from bayesjm.data.covariates import Covariate, Rows
+from bayesjm.data.duplicates import check_copies
+from bayesjm.data.ids import as_index, read_ids, which
+from bayesjm.data.outcomes import Response, Survival
+from bayesjm.data.time_axis import snap_to_stop
+from bayesjm.errors import DataError
+from bayesjm.formula.evaluate import Role, Values
+from bayesjm.labels import count, few, fold
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """What the tables hold that the model does not use."""
+
+    empty_rows: int = 0
+    no_response: int = 0  # rows, including those that still give the hazard a covariate's value
+    incomplete_rows: int = 0
+    incomplete_subjects: int = 0
+    subjects_without_response: int = 0  # only without an event model
+    aliased: tuple[tuple[str, tuple[str, ...]], ...] = ()  # for a part of the model, the columns that it lacks
+
+    def lines(self) -> list[str]:
+        reasons = [
+            (self.empty_rows, "empty row", ""),
+            (self.no_response, "row", " with a missing response"),
+            (self.incomplete_rows, "row", " with a missing covariate, id or time"),
+            (self.incomplete_subjects, "subject", " with a missing covariate or outcome, and all their visits"),
+            (self.subjects_without_response, "subject", " with no usable visit"),
+        ]
+        lines = [f"Left out: {count(number, noun)}{reason}" for number, noun, reason in reasons if number]
+        for part, columns in self.aliased:
+            names = few(columns, 10, quote=False)
+            lines.append(f"Left out: {count(len(columns), 'column')} of {part} that the data cannot estimate: {names}")
+        return lines
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to read from the tables."""
+
+    group: str
+    time: str | None
+    responses: tuple[Response, ...]
+    needs: tuple[frozenset[str], ...]  # for each marker, the covariates that its visits must have
+    hazard: frozenset[str]  # the covariates that every subject must have at all times
+    roles: dict[str, Role]  # of every covariate but time
+    survival: Survival | None  # None if the outcome is not read
+    training: bool
+    drop: bool = False
+    varying: frozenset[str] = frozenset()  # outside training: the hazard's covariates that changed within subjects
+
+    def refuse(self, name: str, where: str) -> None:
+        """A missing value is an error unless the user asked to drop it."""
+        if not self.drop:
+            fix = "Fill it in, or pass missing='drop' to leave them out." if self.training else "Fill it in."
+            raise DataError(f"{name!r} is missing for {where}. {fix}")
+
+
+def assemble(plan: Plan, data: Table, event_data: Table | None) -> tuple[Cohort, LeftOut]:
+    tables = [data] if event_data is None else [data, event_data]
+    outcome = plan.survival.formula.variables if plan.survival else ()
+    for name in [*plan.roles, *outcome] if plan.training else [*sorted(plan.hazard), *outcome]:
+        if not any(name in table for table in tables) and (plan.training or any(map(len, tables))):
+            raise absent(name, tables)
+    y, trials = _responses(plan, data)
+    answered = ~np.isnan(y).all(axis=1)
+    empty = np.zeros(len(data), bool)
+    empty[~answered] = data.take(~answered).blank([plan.group, *outcome])
+    counts = {"empty_rows": int(empty.sum()), "no_response": int((~answered & ~empty).sum()), "incomplete_rows": 0}
+    keep = ~empty
+    if plan.training and not plan.survival:
+        keep = answered
+        everyone = len(read_ids(data, plan.group).categories)
+    if event_data is not None:
+        empty = event_data.blank([plan.group, *outcome])
+        counts["empty_rows"] += int(empty.sum())
+        event_data = event_data.take(~empty)
+    ids, visits, subjects, nameless = _join(plan, data.take(keep), answered[keep], event_data)
+    counts["incomplete_rows"] += nameless
+    rows = np.searchsorted(data.rows, visits.table.rows)
+    cohort, dropped_rows, dropped_subjects = _select(plan, ids, visits, subjects, y[rows], trials[rows])
+    check_copies(cohort, data, timed=plan.time is not None)
+    counts["incomplete_rows"] += dropped_rows
+    if plan.training and not plan.survival:
+        counts["subjects_without_response"] = everyone - len(cohort)
+    return cohort, LeftOut(incomplete_subjects=dropped_subjects, aliased=(), **counts)
+
+
+def _responses(plan: Plan, data: Table) -> tuple[np.ndarray, np.ndarray]:
+    y = np.full((len(data), len(plan.responses)), np.nan)
+    trials = np.ones_like(y)
+    for k, response in enumerate(plan.responses):
+        if plan.training or any(name in data for name in response.formula.response[0].variables):
+            y[:, k], trials[:, k] = response.read(data, plan.training)
+    return y, trials
+
+
+def _join(
+    plan: Plan, data: Table, answered: np.ndarray, event_data: Table | None
+) -> tuple[pd.Index, Rows, Rows | None, int]:
+    """The sorted ids, the rows of each table that have one, and the number of rows dropped for want of one."""
+    own = read_ids(data, plan.group)
+    nameless = own.isna() & (answered | (event_data is None))
+    if nameless.any():
+        plan.refuse(plan.group, data.where(nameless))
+    if event_data is None:
+        labels = pd.Index(sort_labels(own.categories), dtype=str)
+        subject = np.append(labels.get_indexer(own.categories), -1)[own.codes]
+        visits = Rows(data.take(subject >= 0), subject[subject >= 0])
+        return as_index(list(labels), plan.group, data), visits, None, int(nameless.sum())
+    listed = read_ids(event_data, plan.group)
+    if listed.isna().any():
+        plan.refuse(plan.group, event_data.where(listed.isna()))
+    dropped = int(nameless.sum() + listed.isna().sum())
+    event_data, listed = event_data.take(~listed.isna()), listed[~listed.isna()]
+    labels = pd.Index(sort_labels(listed.categories), dtype=str)
+    ids = as_index(list(labels), plan.group, data if len(data) else event_data)
+    position = labels.get_indexer(listed.categories)[listed.codes]
+    if (twice := np.flatnonzero(np.bincount(position) > 1)).size:
+        raise DataError(f"{event_data.title} must have one row a subject, but has more for {which(ids, twice)}.")
+    subject = np.append(labels.get_indexer(own.categories), -1)[own.codes]
+    if (strays := (subject < 0) & answered & ~own.isna()).any():
+        unknown = sort_labels(set(own[strays]))
+        folded = {fold(text) for text in unknown}
+        near = [text for text in labels if fold(text) in folded]
+        refuse_near_duplicates([*unknown, *near], f"{plan.group!r}, across the two tables,")
+        raise DataError(
+            f"{event_data.title} has no row for {count(len(unknown), 'subject')} with visits "
+            f"({plan.group} {few(unknown, quote=False)}); its ids are {few(labels, 3, quote=False)}. "
+            f"Add them, or remove their visits from {data.title}."
+        )
+    return ids, Rows(data.take(subject >= 0), subject[subject >= 0]), Rows(event_data, position), dropped
+
+
+def _outcome(plan: Plan, ids: pd.Index, visits: Rows, subjects: Rows | None) -> dict[str, Covariate]:
+    """The columns of Surv(). The visits may use one of their names for something else, such as the time."""
+    columns = {}
+    for name, role in plan.survival.roles.items() if plan.survival else ():
+        if subjects is not None and name in subjects.table:
+            nothing = np.zeros(0, np.intp)
+            columns[name] = Covariate.read(name, role, Rows(visits.table.take(nothing), nothing), subjects, ids)
+            continue
+        columns[name] = Covariate.read(name, role, visits, None, ids)
+        if (changing := columns[name].changes(visits.subject, np.ones(len(visits.subject), bool))).size:
+            raise DataError(
+                f"{name!r}, in Surv(), changes between the visits of {which(ids, changing)}. Repeat each subject's "
+                "final time and status on all their rows, or give them once in event_data."
+            )
+    return columns
+
+
+def _select(
+    plan: Plan, ids: pd.Index, visits: Rows, subjects: Rows | None, y: np.ndarray, trials: np.ndarray
+) -> tuple[Cohort, int, int]:
+    """The cohort, and the numbers of rows and of subjects dropped for a missing value."""
+    subject, table = visits.subject, visits.table
+    observed = ~np.isnan(y)
+    answered = observed.any(axis=1)
+    covariates = {name: Covariate.read(name, role, visits, subjects, ids) for name, role in sorted(plan.roles.items())}
+    outcome = _outcome(plan, ids, visits, subjects)
+    time = table.numbers(plan.time) if plan.time and (plan.training or len(table)) else np.zeros(len(table))
+
+    complete = np.ones(len(ids), bool)
+    for name, column in [*outcome.items(), *((name, covariates[name]) for name in sorted(plan.hazard))]:
+        if (gaps := np.isnan(column.by_subject)).any():
+            hint = (
+                "" if np.isin(np.flatnonzero(gaps), subject).any() else ", who had no visits, and the hazard needs it"
+            )
+            plan.refuse(name, which(ids, np.flatnonzero(gaps)) + hint)
+            complete &= ~gaps
+    entry, stop, cause = np.zeros(len(ids)), np.zeros(len(ids)), np.zeros(len(ids), np.intp)
+    if plan.survival and complete.any():
+        columns = {name: column.decode(column.by_subject[complete]) for name, column in outcome.items()}
+        entry[complete], stop[complete], cause[complete] = plan.survival.read(columns, ids[complete], plan.training)
+    late = np.zeros(len(table), bool)
+    if plan.survival and complete.any():
+        time = snap_to_stop(time, subject, stop, stop[complete].max() - entry[complete].min())
+        late = time > stop[subject]
+    candidate = complete[subject] & (answered | (~np.isnan(time) & ~late))
+    varying = [name for name in sorted(plan.hazard) if covariates[name].changes(subject, candidate).size]
+    if not plan.training:
+        if fixed := [name for name in varying if name not in plan.varying]:
+            whose = which(ids, covariates[fixed[0]].changes(subject, candidate))
+            raise DataError(f"{fixed[0]!r} was fixed for each subject in the fit, but changes for {whose}.")
+        varying = sorted(plan.varying)
+    informative = np.any([answered, *(~np.isnan(covariates[name].by_visit) for name in varying)], axis=0)
+    keep = candidate & informative
+    wanted = int(keep.sum())
+    required = [(str(plan.time), np.isnan(time))]
+    for name, column in covariates.items():
+        needed = observed[:, [name in needs for needs in plan.needs]].any(axis=1) | (name in varying)
+        required.append((name, needed & np.isnan(column.by_visit)))
+    for name, gaps in required:
+        if (gaps := gaps & keep).any():
+            if name not in table and (subjects is None or name not in subjects.table):
+                raise absent(name, [table] if subjects is None else [table, subjects.table])
+            plan.refuse(name, f"{count(int(gaps.sum()), 'visit')} of {which(ids, subject[gaps])}")
+            keep &= ~gaps
+    if plan.survival and (late & keep).any():
+        raise DataError(
+            f"There are visits after the event or censoring time for {which(ids, subject[late & keep])}. Check that "
+            f"{plan.time!r} and {plan.survival.formula.stop.label!r} use the same unit and origin, or remove them."
+        )
+
+    dropped = wanted - int(keep.sum()), int((~complete).sum())
+    if plan.training and not plan.survival:
+        complete = np.bincount(subject[keep], minlength=len(ids)) > 0
+
+    changing = {name: column for name, column in covariates.items() if column.changes(subject, keep).size}
+    constant = {name: column.among(subject, keep) for name, column in covariates.items() if name not in changing}
+    # The hazard reads a changing covariate from the visits, so a subject who has none gets one without a response.
+    extra = np.flatnonzero(
+        complete & (np.bincount(subject[keep], minlength=len(ids)) == 0) & bool(plan.hazard & set(changing))
+    )
+
+    def stack(values: np.ndarray, fill: float | np.ndarray) -> np.ndarray:
+        return np.concatenate([values[keep], np.broadcast_to(fill, (len(extra), *values.shape[1:]))])
+
+    subject, time = stack(subject, extra), stack(time, entry[extra])
+    values = {name: stack(column.by_visit, column.by_subject[extra]) for name, column in changing.items()}
+    y, trials, source = stack(y, np.nan), stack(trials, 1.0), stack(table.rows, -1)
+    order = canonical_order(subject, time, [*values.values(), *y.T, *trials.T])
+    tied = (np.diff(subject[order]) == 0) & (np.diff(time[order]) == 0)
+    for name in sorted(plan.hazard & set(changing)):
+        if (clash := tied & (np.diff(values[name][order]) != 0)).any():
+            raise DataError(
+                f"{name!r} has two values at the same {plan.time!r} for {which(ids, subject[order][1:][clash])}, "
+                "so the hazard cannot tell which one holds. Keep one."
+            )
+    by_visit: dict[str, Values] = {plan.time: time[order]} if plan.time else {}
+    by_visit |= {name: changing[name].decode(column[order]) for name, column in values.items()}
+    by_subject = {name: covariates[name].decode(column[complete]) for name, column in constant.items()}
+    cohort = Cohort(
+        ids=ids[complete],
+        subjects=pd.DataFrame(by_subject, index=pd.RangeIndex(complete.sum())),
+        visits=pd.DataFrame(by_visit, index=pd.RangeIndex(len(order))),
+        subject=(np.cumsum(complete) - 1)[subject[order]],
+        y=y[order],
+        trials=trials[order],
+        source=source[order],
+        entry=entry[complete],
+        stop=stop[complete],
+        cause=cause[complete],
+    )
+    return cohort, *dropped
+
+
+def canonical_order(subject: np.ndarray, time: np.ndarray, contents: list[np.ndarray]) -> np.ndarray:
+    """An order by subject and time in which ties are broken by what the rows hold, never by where they were."""
+    order = np.lexsort([time, subject])
+    if ((np.diff(subject[order]) == 0) & (np.diff(time[order]) == 0)).any():
+        order = np.lexsort([*contents[::-1], time, subject])
+    return order

@@ -1,1 +1,0 @@
-"""Formulas and tables in, a validated specification and cohort out."""

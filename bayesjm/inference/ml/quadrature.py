@@ -1,0 +1,89 @@
+"""The choice of a rule for the integral over b_i, and how much a finer one would change."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesjm.inference.ml.maximise import Maximum, maximise, refine
+from bayesjm.inference.problem import Problem
+from bayesjm.kernels.integral import Rule
+from bayesjm.likelihood.conditional import gauss_hermite, importance_sample, rule_for
+from bayesjm.spec.model import Spec
+
+MAX_SHIFT, MAX_CHANGE = 0.05, 0.02  # of an estimate in standard errors, and of the log-likelihood
+_MOST_NODES, _MOST_POINTS = 100_000, 200  # for a subject, and for one effect
+_REFINEMENTS, _AFFORDABLE = 4, 10_000  # the default's limits: the latter in points for a subject
+
+
+@dataclass(frozen=True)
+class Error:
+    """What a finer rule makes of the same estimates."""
+
+    change: float  # in the log-likelihood
+    shift: float  # the most that any estimate would move, in standard errors
+
+    @property
+    def small(self) -> bool:
+        return abs(self.change) < MAX_CHANGE and self.shift < MAX_SHIFT
+
+
+def read_points(points: object, effects: int) -> Rule:
+    if isinstance(points, bool) or not isinstance(points, int | np.integer) or not 1 <= points <= _MOST_POINTS:
+        raise ValueError(f"quadrature_points must be a whole number from 1 to {_MOST_POINTS}, not {points!r}.")
+    if int(points) ** effects > _MOST_NODES:
+        raise ValueError(
+            f"{points} points for each of {effects} effects are {int(points) ** effects:,} for every subject. Use at "
+            f"most {int(_MOST_NODES ** (1 / effects) + 1e-9)}, or leave quadrature_points out."
+        )
+    return gauss_hermite(effects, int(points))
+
+
+def points_of(rule: Rule) -> int | None:
+    """For each effect; None if the rule is a sample."""
+    effects, size = rule.nodes.shape
+    points = len(np.unique(rule.nodes[0]))
+    return points if points**effects == size else None
+
+
+def describe(rule: Rule) -> str:
+    points = points_of(rule)
+    if points is None:
+        return f"importance sampling, {len(rule.log_weight):,} points"
+    return "Laplace" if points == 1 else f"adaptive Gauss-Hermite, {points} points an effect"
+
+
+def finer(problem: Problem, rule: Rule) -> Rule:
+    (effects, size), points, fine = rule.nodes.shape, points_of(rule), rule_for(problem.likelihood, "fine")
+    if points is None:
+        return importance_sample(effects, 8 * size)
+    if len(fine.log_weight) >= 1.5 * size:
+        return fine
+    if (more := 3 * points // 2 + 1) ** effects > 4 * _MOST_NODES:
+        return importance_sample(effects, 2 ** (2 + int(np.log2(size))))
+    return gauss_hermite(effects, more)
+
+
+def measure(found: Maximum) -> Error:
+    """The shift is one Newton step with the finer rule's score."""
+    problem, (theta, jacobian) = found.surface.problem, found.surface.space.theta_and_jacobian(found.u)
+    better, root = problem.marginal(theta, finer(problem, found.surface.rule), score_groups=1), jacobian @ found.root
+    shifts = root @ (better.score[0] @ root) / np.maximum(np.linalg.norm(root, axis=1), 1e-300)
+    return Error(float(better.log_marginal.sum() - found.log_likelihood), float(np.abs(shifts).max()))
+
+
+def maximise_accurately(problem: Problem) -> Maximum:
+    """Add points until more would not matter, or would cost too much."""
+    found = maximise(problem, exact=True)
+    for _ in range(_REFINEMENTS if np.isfinite(found.log_likelihood) and not found.unbounded else 0):
+        rule = finer(problem, found.surface.rule)
+        if len(rule.log_weight) > _AFFORDABLE or (found.converged and measure(found).small):
+            break
+        lost, found = not found.converged, refine(found, rule)
+        if lost and not found.converged:  # the rule is not what is wrong
+            break
+    return found
+
+
+def is_linear(spec: Spec) -> bool:
+    """Whether every rule is exact."""
+    return spec.distribution == "normal" and not spec.event and all(m.family == "gaussian" for m in spec.markers)

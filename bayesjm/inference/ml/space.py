@@ -1,0 +1,116 @@
+"""Coordinates u without bounds, in which a boundary of the parameters is an ordinary point.
+
+G is L Lᵀ with every entry of L free in sign, and a parameter that can reach a limit (a negative binomial's size, a
+t's degrees of freedom, a probability of extra zeros) depends on the square of its coordinate. The likelihood is then
+a smooth parabola across a singular fit, where on a log scale it would be flat for ever.
+"""
+
+import numpy as np
+from scipy import special
+
+from bayesjm.errors import FormulaError
+from bayesjm.inference.priors.defaults import default_priors
+from bayesjm.inference.priors.table import prior_table
+from bayesjm.inference.problem import Problem
+
+_THINNEST = 1e-6  # the least diagonal entry of L, relative to its row or to its typical size
+_NEAREST = 1e-7  # the least value of a squared coordinate
+_OFF_EDGE = 0.02  # in typical sizes: the gradient vanishes on a boundary, so no search starts nearer than this
+# No estimate lies further from its start: a coefficient in typical sizes, a scale in logs, a wiggle in log hazard.
+_FARTHEST_COEFFICIENT, _FARTHEST_SCALE, _FARTHEST_WIGGLE = 1e4, 16.0, 100.0
+
+
+class Space:
+    """u has an entry for each entry of θ but a spline's smoothing SD, which `theta` leaves at its starting value."""
+
+    def __init__(self, problem: Problem) -> None:
+        layout = problem.likelihood.layout
+        if names := [cluster.name for marker in layout.spec.markers for cluster in marker.clusters]:
+            raise FormulaError(
+                f"Maximum likelihood integrates over the effects of {layout.spec.group!r} alone, not those of "
+                f"{names[0]!r}. Use fit(), or make it a fixed effect with C({names[0]})."
+            )
+        # The default priors serve only as the parameters' typical sizes; the user's own play no part.
+        priors, self.start = default_priors(problem.likelihood, problem.cohort)
+        parameters = layout.parameters
+        self.free = np.setdiff1d(np.arange(len(layout)), [p.parent for p in parameters])
+        self._symmetric = layout.spec.distribution in ("normal", "t")
+        self._sd, self._pairs = np.array(layout.sd), np.nonzero(layout.partial >= 0)
+        self._partial = layout.partial[self._pairs]
+
+        self._lower, upper = self.bounds = np.array([p.bounds for p in parameters]).T
+        bounded = np.isfinite(self._lower)
+        bounded[self._sd] = bounded[self._partial] = False
+        self._inverse = np.flatnonzero(
+            [p.variable in ("size", "df") or p.key == (layout.spec.group, "df") for p in parameters]
+        )
+        self._odds = np.flatnonzero([p.variable == "zero_probability" for p in parameters])
+        bounded[self._inverse] = bounded[self._odds] = False
+        self._logit, self._log = np.flatnonzero(bounded & (upper == 1)), np.flatnonzero(bounded & (upper > 1))
+        self._edges = np.concatenate([self._sd, self._inverse, self._odds])  # where a coordinate of 0 is a boundary
+        self.limits = dict.fromkeys(self._inverse.tolist(), np.inf) | dict.fromkeys(self._odds.tolist(), 0.0)
+
+        self._size = np.array([1.0 if np.isfinite(p.bounds[0]) else p.arguments[1] for p in priors])
+        self._size[self._sd] = self.start[self._sd]
+        self._size[self._partial] = self._size[self._sd][self._pairs[0]]
+        table = prior_table(layout, priors)
+        self.basis = (table.from_centred * self._size)[np.ix_(self.free, self.free)]  # columns: steps of a typical size
+
+        self._to_centred = table.to_centred
+        self._farthest = np.where(np.isfinite(self._lower), np.inf, _FARTHEST_COEFFICIENT * self._size)
+        self._farthest[self._log] = _FARTHEST_SCALE
+        self._farthest[table.parent >= 0] = _FARTHEST_WIGGLE
+        self._farthest[layout.shape] = np.inf  # the limit of a slant or a gap is still a distribution
+
+    def theta(self, u: np.ndarray) -> np.ndarray:
+        """The coordinates run along the last axis."""
+        values = np.zeros((*u.shape[:-1], len(self.start)), u.dtype) + self.start
+        values[..., self.free] = u
+        values[..., self._log] = np.exp(values[..., self._log])
+        values[..., self._logit] = 1 / (1 + np.exp(-values[..., self._logit]))
+        values[..., self._inverse] = self._lower[self._inverse] + 1 / (values[..., self._inverse] ** 2 + _NEAREST)
+        odds = values[..., self._odds] ** 2 + _NEAREST
+        values[..., self._odds] = odds / (1 + odds)
+
+        (i, j), diagonal = self._pairs, values[..., self._sd]
+        squares = np.zeros((*diagonal.shape, len(self._sd)), u.dtype)
+        squares[..., i, j] = values[..., self._partial] ** 2
+        last = diagonal**2 + _THINNEST**2 * (squares.sum(axis=-1) + self._size[self._sd] ** 2)
+        lengths = np.sqrt(np.cumsum(squares[..., ::-1], axis=-1)[..., ::-1] + last[..., None])  # of L[i, j:]
+        sign = np.where(self._symmetric & (diagonal.real < 0), -1, 1)  # a column's sign is then of no consequence
+        values[..., self._partial] *= sign[..., j] / lengths[..., i, j]
+        values[..., self._sd] = lengths[..., 0]
+        return values
+
+    def theta_and_jacobian(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """θ, and its (parameter, coordinate) derivatives, exact by a complex step."""
+        values = self.theta(u + 1e-40j * np.eye(len(u)))
+        return values[0].real, 1e40 * values.imag.T
+
+    def coordinates(self, theta: np.ndarray) -> np.ndarray:
+        """The u of this θ, moved off any boundary."""
+        values, (i, j) = np.array(theta, float), self._pairs
+        values[self._log], values[self._logit] = np.log(theta[self._log]), special.logit(theta[self._logit])
+        values[self._inverse] = (theta[self._inverse] - self._lower[self._inverse]) ** -0.5
+        values[self._odds] = np.sqrt(theta[self._odds] / (1 - theta[self._odds]))
+        partial = np.zeros((len(self._sd), len(self._sd) + 1))
+        partial[i, j + 1] = theta[self._partial]
+        lengths = theta[self._sd, None] * np.cumprod(np.sqrt(1 - partial**2), axis=1)
+        values[self._partial] *= lengths[i, j]
+        values[self._sd] = lengths[:, -1]
+        return self.off_edge(values[self.free])
+
+    def escaped(self, theta: np.ndarray) -> list[int]:
+        """The places of the parameters that have run off towards 0 or infinity."""
+        moved = np.abs(self._to_centred @ (theta - self.start))
+        moved[self._log] = np.abs(np.log(theta[self._log] / self.start[self._log]))
+        return np.flatnonzero(moved > self._farthest).tolist()
+
+    def off_edge(self, u: np.ndarray) -> np.ndarray:
+        moved, edges = u.copy(), self.position(self._edges)
+        moved[edges] = np.copysign(np.maximum(np.abs(u[edges]), _OFF_EDGE * self._size[self._edges]), u[edges])
+        return moved
+
+    def position(self, places: np.ndarray | range | list[int]) -> np.ndarray:
+        """Where these entries of θ are in u."""
+        return np.searchsorted(self.free, places)

@@ -1,0 +1,85 @@
+"""The marginal log-likelihood as a function of the free coordinates, with its derivatives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesjm.inference.ml.climb import Objective
+from bayesjm.inference.ml.space import Space
+from bayesjm.inference.problem import Problem
+from bayesjm.kernels.integral import Rule
+
+_GRADIENT_STEP, _CURVATURE_STEP = 1e-3, 0.01  # of first and second differences, in standard errors
+
+
+@dataclass(frozen=True)
+class Surface:
+    """The score by Fisher's identity is the gradient only if the rule is accurate; if not, set `numerical`."""
+
+    problem: Problem
+    space: Space
+    rule: Rule
+    numerical: bool = False
+
+    def value(self, u: np.ndarray) -> float:
+        """-inf where the likelihood cannot be evaluated."""
+        theta = self.space.theta(u)
+        total = self.problem.marginal(theta, self.rule).log_marginal.sum() if self._usable(theta) else np.nan
+        return float(total) if np.isfinite(total) else -np.inf
+
+    def scores(self, u: np.ndarray, groups: int = 1) -> tuple[float, np.ndarray]:
+        """The value, and the (group, coordinate) scores."""
+        theta, jacobian = self.space.theta_and_jacobian(u)
+        if self._usable(theta):
+            fitted = self.problem.marginal(theta, self.rule, score_groups=groups)
+            total, scores = fitted.log_marginal.sum(), fitted.score @ jacobian
+            if np.isfinite(total + scores.sum()):
+                return float(total), scores
+        return -np.inf, np.zeros((groups, len(u)))
+
+    def along(self, u: np.ndarray, basis: np.ndarray) -> Objective:
+        """The value and gradient as a function of x, at u + basis · x."""
+
+        def by_score(x: np.ndarray) -> tuple[float, np.ndarray]:
+            value, scores = self.scores(u + basis @ x)
+            return value, scores[0] @ basis
+
+        def by_differences(x: np.ndarray) -> tuple[float, np.ndarray]:
+            point = u + basis @ x
+            rises = np.array([self.value(point + h) - self.value(point - h) for h in _GRADIENT_STEP * basis.T])
+            return (self.value(point), rises / (2 * _GRADIENT_STEP)) if np.isfinite(rises).all() else (-np.inf, 0 * x)
+
+        return by_differences if self.numerical else by_score
+
+    def rough_basis(self, u: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+        """Steps of about a standard error, from the subjects' scores; and the value and the score along them."""
+        value, scores = self.scores(u, len(self.problem.cohort))
+        scores = scores @ self.space.basis
+        # Directly from the scores: their product would square the condition number of nearly collinear covariates.
+        _, spread, vectors = np.linalg.svd(np.linalg.qr(np.vstack([scores, np.eye(len(u))]), mode="r"))
+        turn = vectors.T / spread
+        return self.space.basis @ turn, value, scores.sum(axis=0) @ turn
+
+    def curvature(self, u: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """Minus the Hessian along the basis."""
+        if not self.numerical:
+            slopes = [self.scores(u - h)[1][0] - self.scores(u + h)[1][0] for h in self._score_step * basis.T]
+            half = np.array(slopes) @ basis / (4 * self._score_step)
+            return half + half.T
+        steps, centre, bends = _CURVATURE_STEP * basis.T, self.value(u), np.zeros((len(u), len(u)))
+        for i, j in zip(*np.tril_indices(len(u)), strict=True):
+            step = steps[i] + steps[j] * (i != j)
+            bends[i, j] = bends[j, i] = (2 * centre - self.value(u + step) - self.value(u - step)) / _CURVATURE_STEP**2
+        own = np.diag(bends)
+        return (bends - own - own[:, None]) / 2 + np.diag(1.5 * own)
+
+    @property
+    def _score_step(self) -> float:
+        """For differences of the score. Its rounding error grows with the size of the counts, and so must the step."""
+        counts = [marker.support in ("count", "trials") for marker in self.problem.likelihood.spec.markers]
+        largest = np.nanmax(self.problem.cohort.y[:, counts], initial=0)
+        return float(np.clip(5e-9 * largest, _GRADIENT_STEP, 0.5))
+
+    def _usable(self, theta: np.ndarray) -> bool:
+        lower, upper = self.space.bounds
+        return bool(np.all((lower < theta) & (theta < upper)))

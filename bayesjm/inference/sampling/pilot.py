@@ -1,0 +1,188 @@
+"""A quick normal approximation to the posterior, with b_i integrated out. It only chooses NUTS's coordinates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from bayesjm.inference.priors.table import constrain, unconstrain
+from bayesjm.inference.problem import Problem
+from bayesjm.kernels.integral import Rule
+from bayesjm.kernels.posterior import Coordinates
+from bayesjm.kernels.priors import NORMAL, STUDENT
+from bayesjm.kernels.whitening import Whitening
+from bayesjm.likelihood.conditional import Conditional, conditional, rule_for
+
+_ROUNDS = 6
+_STEP = 0.02  # of the finite differences, in rough posterior SDs
+_PARENT_SD = 0.6  # the assumed posterior SD of the log of a hierarchical prior's SD
+
+
+@dataclass(frozen=True)
+class Point:
+    """The log posterior of the unconstrained parameters u."""
+
+    u: np.ndarray
+    theta: np.ndarray
+    log_density: float
+    gradient: np.ndarray
+    scores: np.ndarray  # (group, parameter): the likelihood's share of the gradient
+    fitted: Conditional
+
+
+class Pilot:
+    """The SD of a hierarchical prior has no useful joint mode, so it is not searched for, but updated in between."""
+
+    def __init__(self, problem: Problem, copies: int = 1) -> None:
+        """With `copies` above 1, the whitening has a copy of every subject for each component of a mixture."""
+        self.copies = copies
+        self.problem, self.table, self.rule = problem, problem.prior_table, rule_for(problem.likelihood, "rough")
+        self.children = np.flatnonzero(self.table.parent >= 0)
+        self.parents = np.unique(self.table.parent[self.children])
+        self.free = np.setdiff1d(np.arange(len(problem.start)), self.parents)
+        with np.errstate(all="ignore"):
+            self.mode = max((self._search(start) for start in self._starts()), key=lambda point: point.log_density)
+        if not np.isfinite(self.mode.log_density):
+            raise RuntimeError("The likelihood is not finite at the starting values. Look for extreme data or priors.")
+        basis = self._basis(self.mode)
+        self._steps = _STEP * basis
+        self.whitening, curvature = self._differentiate()
+        values, vectors = np.linalg.eigh(curvature)
+        self.root = basis @ (vectors / np.sqrt(np.maximum(np.abs(values), 0.02)))  # of the covariance of u
+
+    def evaluate(self, u: np.ndarray, groups: int = 1) -> Point:
+        theta, jacobian, prior, d_prior = constrain(self.table, u)
+        fitted = self.problem.marginal(theta, self.rule, score_groups=groups)
+        scores = fitted.score @ jacobian
+        gradient = d_prior + scores.sum(axis=0)
+        value = prior + fitted.log_marginal.sum()
+        return Point(u, theta, value if np.isfinite(value + gradient.sum()) else -np.inf, gradient, scores, fitted)
+
+    def entry_rule(self) -> Rule:
+        """The cheapest rule for survival to entry whose mode is within 0.1 posterior SDs of the finest rule's."""
+        likelihood, rows = self.problem.likelihood, self.problem.entry_rows
+        rules = [rule_for(likelihood, effort) for effort in ("rough", "standard", "fine")]
+        if rows is None:
+            return rules[0]
+        jacobian = constrain(self.table, self.mode.u)[1]
+        *scores, best = (
+            conditional(likelihood, rows, self.mode.theta, rule, score_groups=1).score[0] for rule in rules
+        )
+        for rule, score in zip(rules, scores, strict=False):
+            shift = self.root @ ((score - best) @ jacobian @ self.root)
+            if np.all(np.abs(shift) <= 0.1 * np.linalg.norm(self.root, axis=1)):
+                return rule
+        return rules[-1]
+
+    def coordinates(self) -> Coordinates:
+        children, centre, root = self.children, self.mode.u.copy(), self.root.copy()
+        information, pull = np.zeros((2, len(centre)))
+        prior_precision = self._prior_sd(self.mode.theta)[children] ** -2.0
+        information[children] = np.maximum(np.sum(root[children] ** 2, axis=1) ** -1.0 - prior_precision, 0)
+        precision = information[children] + prior_precision
+        pull[children], centre[children] = centre[children] * precision, 0
+        root[children] *= np.sqrt(precision)[:, None]
+        root = np.hstack([root, _PARENT_SD * np.eye(len(centre))[:, self.parents]])
+        # The symmetric root keeps each coordinate close to one parameter, for the sampler's own scaling to work on.
+        sd = np.linalg.norm(root, axis=1, keepdims=True)
+        vectors, values, _ = np.linalg.svd(root / sd)
+        return Coordinates(centre, np.ascontiguousarray(sd * (vectors * values) @ vectors.T), information, pull)
+
+    def _starts(self) -> list[np.ndarray]:
+        """A skew normal's likelihood is flat at no skew, and a mixture's has several peaks: try both sides."""
+        layout, u = self.problem.likelihood.layout, unconstrain(self.problem.likelihood, self.table, self.problem.start)
+        starts = [u]
+        if layout.spec.distribution in ("skewnormal", "mixture"):
+            for shift in (-2.0, 2.0):
+                starts.append(u.copy())
+                starts[-1][layout.shape.start] += shift
+        return starts
+
+    def _prior_sd(self, theta: np.ndarray) -> np.ndarray:
+        """Roughly, on the unconstrained scale."""
+        table = self.table
+        located = np.isin(table.kind, (NORMAL, STUDENT)) & np.isinf(table.bounds).all(axis=1)
+        return np.where(located, table.arguments[:, 1], 1.0) * np.where(table.parent < 0, 1, theta[table.parent])
+
+    def _basis(self, point: Point) -> np.ndarray:
+        """Directions of about one posterior SD each, from the spread of the subjects' scores."""
+        basis = np.diag(self._prior_sd(point.theta))[:, self.free]
+        scores = np.nan_to_num(self.evaluate(point.u, len(self.problem.cohort)).scores @ basis)
+        scores -= scores.mean(axis=0)
+        values, vectors = np.linalg.eigh(scores.T @ scores)
+        return basis @ (vectors / np.sqrt(1 + np.maximum(values, 0)))
+
+    def _search(self, u: np.ndarray) -> Point:
+        point = self.evaluate(u)
+        for turn in range(_ROUNDS):
+            basis = self._basis(point)
+            if turn in (1, 2) and len(self.parents):
+                point = self.evaluate(self._update_parents(point, basis))
+                basis = self._basis(point)
+            before, point = point, self._climb(point, basis)
+            if point.log_density - before.log_density < 0.1 and turn > 0:
+                break
+        return point
+
+    def _climb(self, start: Point, basis: np.ndarray) -> Point:
+        best = start
+
+        def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal best
+            point = self.evaluate(start.u + basis @ step) if step.any() else start
+            if point.log_density > best.log_density:
+                best = point
+            if not np.isfinite(point.log_density):
+                return 1e6, np.zeros_like(step)
+            return start.log_density - point.log_density, -point.gradient @ basis
+
+        options = {"maxiter": 25, "gtol": 0.03, "ftol": 0, "maxls": 8, "maxcor": 25}
+        optimize.minimize(objective, np.zeros(basis.shape[1]), jac=True, method="L-BFGS-B", options=options)
+        return best
+
+    def _update_parents(self, point: Point, basis: np.ndarray) -> np.ndarray:
+        """MacKay's update of each variance, steadied by one imaginary child that agrees with the present value."""
+        u, sd = point.u.copy(), self._prior_sd(point.theta)
+        determined = np.clip(1 - np.sum(basis**2, axis=1) / sd**2, 0, 1)
+        for parent in self.parents:
+            own = self.table.parent == parent
+            u[parent] += 0.5 * np.log((1 + np.sum((point.u[own] / sd[own]) ** 2)) / (1 + determined[own].sum()))
+        return u
+
+    def _differentiate(self) -> tuple[Whitening, np.ndarray]:
+        """Step along each direction once, for the curvature and for how each conditional's mean follows θ."""
+        mode, layout = self.mode, self.problem.likelihood.layout
+        sigma = np.full(len(layout.sd), -1)
+        for marker, places in zip(layout.spec.markers, layout.markers, strict=True):
+            if marker.link == "identity":
+                sigma[places.effects] = places.auxiliary[0]
+
+        covariance = mode.fitted.covariance
+        if self.copies > 1:
+            covariance = np.concatenate(mode.fitted.mode_covariance.swapaxes(0, 1))
+
+        # What the data add to the prior's precision, by matching moments. In a frame where that precision is I:
+        root = np.linalg.cholesky(mode.fitted.distribution.precision)
+        values, vectors = np.linalg.eigh(root.T @ covariance @ root)
+        vectors = root @ vectors
+        information = (vectors * (1 / np.clip(values, 1e-14, 1) - 1)[:, None]) @ vectors.swapaxes(1, 2)
+
+        def pull(point: Point) -> np.ndarray:
+            scaling, distribution = np.exp((mode.u - point.u)[sigma] * (sigma >= 0)), point.fitted.distribution
+            mean = moved = point.fitted.mean  # the latter: from the prior's mean
+            if self.copies > 1:
+                modes, means = point.fitted.modes, distribution.components[1] @ distribution.factor.T
+                mean, moved = (np.concatenate(values.swapaxes(0, 1)) for values in (modes, modes - means))
+            own = np.einsum("ijk,ik->ij", information, mean * scaling) * scaling
+            return ((own + moved @ distribution.precision) / scaling**2).T
+
+        centre, slopes, changes = pull(mode), [], []
+        for step in self._steps.T:
+            point = self.evaluate(mode.u + step)
+            slopes.append((mode.gradient - point.gradient) @ self._steps / _STEP**2)
+            changes.append((pull(point) - centre).ravel())
+        drift = np.zeros((len(mode.u), centre.size))
+        drift[self.free] = np.linalg.solve(self._steps[self.free].T, np.nan_to_num(changes))
+        arrays = np.moveaxis(information, 0, -1), centre, drift.reshape(-1, *centre.shape)
+        curvature = np.nan_to_num(slopes)
+        return Whitening(mode.u, sigma, *map(np.ascontiguousarray, arrays)), (curvature + curvature.T) / 2

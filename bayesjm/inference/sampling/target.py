@@ -1,0 +1,95 @@
+"""The log posterior in the sampler's coordinates, as a Python callable around the compiled kernel."""
+
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+
+from bayesjm.inference.problem import Problem
+from bayesjm.inference.sampling.pilot import Pilot
+from bayesjm.kernels.integral import Rule
+from bayesjm.kernels.jit import compiling_aside
+from bayesjm.kernels.posterior import Coordinates, log_posterior
+from bayesjm.kernels.whitening import Whitening
+from bayesjm.likelihood.conditional import conditional
+
+_HANDOVER = 20e-6  # roughly the seconds that it costs to pass the lock to a waiting thread
+
+
+def entry_term(problem: Problem, theta: np.ndarray, rule: Rule) -> tuple[float, np.ndarray]:
+    """Minus the log probability that every subject survives to entry, and its gradient."""
+    if problem.entry_rows is None:
+        return 0.0, np.zeros(len(theta))
+    entry = conditional(problem.likelihood, problem.entry_rows, theta, rule, score_groups=1)
+    return -float(entry.log_marginal.sum()), -entry.score[0]
+
+
+@dataclass(frozen=True)
+class State:
+    """Where the last call of a density leaves the parameters of its position."""
+
+    theta: np.ndarray
+    b: np.ndarray  # (effect, component × subject); there is one component unless b_i is a mixture
+    weight: np.ndarray  # (component, subject)
+
+    def effects(self, rng: np.random.Generator) -> np.ndarray:
+        """A draw of b, (subject, effect)."""
+        if len(self.weight) == 1:
+            return self.b.T
+        chosen = np.argmax(self.weight / rng.exponential(size=self.weight.shape), axis=0)
+        return self.b.T[chosen * len(chosen) + np.arange(len(chosen))]
+
+
+class Target:
+    """Making one runs the pilot fit."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.copies, self.rows = problem, problem.likelihood.spec.components, problem.rows
+        if self.copies > 1:
+            self.rows = problem.likelihood.rows(problem.cohort.repeat(self.copies))
+        # The kernel's signature follows from the arrays' types alone, so it is known before the pilot fills them.
+        vector, matrix, cube = (np.empty((0,) * dims) for dims in (1, 2, 3))
+        blank = (
+            Whitening(vector, np.empty(0, np.int64), cube, matrix, cube),
+            Coordinates(vector, matrix, vector, vector),
+        )
+        arguments = *self._fixed(*blank), vector, vector, matrix, vector, vector
+        self._signature = tuple(map(numba.typeof, arguments))
+        with compiling_aside(log_posterior, self._signature):
+            pilot = Pilot(problem, self.copies)
+        self.whitening, self.coordinates, self.entry_rule = pilot.whitening, pilot.coordinates(), pilot.entry_rule()
+        self.size = len(problem.start) + self.whitening.pull.size // self.copies
+
+    def _fixed(self, whitening: Whitening, coordinates: Coordinates) -> tuple[Any, ...]:
+        return self.rows, self.problem.likelihood.effects, whitening, self.problem.prior_table, coordinates
+
+    def useful_threads(self) -> int:
+        """Threads queue for the interpreter's lock between steps, so beyond this many they only slow each other."""
+        density, position = self.bind()[0], np.zeros(self.size)
+        return 1 + int(min(timeit.repeat(partial(density, position), number=1, repeat=5)) / _HANDOVER)
+
+    def bind(self) -> tuple[Callable[[np.ndarray], tuple[float, np.ndarray]], State]:
+        """A function from a position to its log density and gradient, for one thread."""
+        problem = self.problem
+        further, theta = np.zeros((2, len(problem.start)))
+        state = State(theta, np.zeros_like(self.whitening.pull), np.ones((self.copies, len(problem.cohort))))
+        arguments = *self._fixed(self.whitening, self.coordinates), further, theta, state.b, state.weight.reshape(-1)
+        if tuple(map(numba.typeof, (*arguments, theta))) != self._signature:
+            raise TypeError("The kernel was compiled for arrays of other types, and would misread these.")
+        # Calling the compiled function itself spares numba from working out the arguments' types at every step.
+        density = partial(log_posterior.compile(self._signature), *arguments)
+
+        def density_given_entry(position: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = density(position)  # for θ
+            if not np.isfinite(value):
+                return value, gradient
+            with np.errstate(all="ignore"):
+                entry, further[:] = entry_term(problem, theta, self.entry_rule)
+            value, gradient = density(position)
+            return value + entry, gradient
+
+        return density if problem.entry_rows is None else density_given_entry, state

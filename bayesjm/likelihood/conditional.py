@@ -1,0 +1,123 @@
+"""p(b_i | data_i, θ) for every subject: its normalising constant, its moments and draws from it."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import numpy as np
+from scipy import special, stats
+
+from bayesjm.kernels import integral
+from bayesjm.kernels.integral import Rule
+from bayesjm.kernels.jit import announce
+from bayesjm.kernels.rows import Rows
+from bayesjm.kernels.subject import Subject
+from bayesjm.likelihood.distribution import Distribution
+from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
+from bayesjm.streams import Random
+
+type Effort = Literal["rough", "standard", "fine"]
+
+# Gauss-Hermite points for each of 1, 2, ... effects; then the size of the sample that serves for more effects.
+_POINTS = {"rough": ((16, 5, 4), 64), "standard": ((32, 11, 6, 5), 1024), "fine": ((64, 21, 11, 7, 5), 8192)}
+_PROPOSAL_DF = 8
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """Subjects run along the first axis."""
+
+    distribution: Distribution
+    log_marginal: np.ndarray  # log p(data_i | θ)
+    mean: np.ndarray  # the empirical Bayes estimate
+    covariance: np.ndarray
+    modes: np.ndarray  # (subject, anchor, effect); under a normal distribution there is one anchor
+    score: np.ndarray  # (group, parameter): the gradient of `log_marginal` in θ, summed over equal runs of subjects
+    curvature_factor: np.ndarray  # (subject, anchor, effect, effect): its Cholesky factor at each mode, for M⁻¹ b
+
+    @property
+    def mode_covariance(self) -> np.ndarray:
+        """The inverse of the curvature at each of `modes`."""
+        root = np.linalg.solve(self.curvature_factor, self.distribution.factor.T)
+        return root.swapaxes(-1, -2) @ root
+
+
+@cache
+def gauss_hermite(effects: int, points: int) -> Rule:
+    """The product rule. One point gives the Laplace approximation."""
+    nodes, weights = special.roots_hermitenorm(points)
+    index = np.indices((points,) * effects).reshape(effects, -1)
+    return Rule(np.ascontiguousarray(nodes[index]), np.sum(np.log(weights[index]) + nodes[index] ** 2 / 2, axis=0))
+
+
+@cache
+def importance_sample(effects: int, size: int) -> Rule:
+    """A fixed, symmetric Sobol sample from a t, adjusted to be exact for a normal's first three moments."""
+    half = stats.t.ppf(stats.qmc.Sobol(effects, rng=0).random(size // 2), _PROPOSAL_DF).T
+    nodes = np.hstack([half, -half])
+    weights = special.softmax(np.sum(stats.norm.logpdf(nodes) - stats.t.logpdf(nodes, _PROPOSAL_DF), axis=0))
+    nodes = np.linalg.solve(np.linalg.cholesky(nodes * weights @ nodes.T), nodes)
+    return Rule(np.ascontiguousarray(nodes), np.log(weights) - stats.norm.logpdf(nodes).sum(axis=0))
+
+
+def rule_for(likelihood: Likelihood, effort: Effort = "standard") -> Rule:
+    """The difference between the results of two efforts measures the error of the lesser."""
+    spec, effects = likelihood.spec, len(likelihood.layout.sd)
+    points, size = _POINTS[effort]
+    if spec.distribution == "normal" and not spec.event and all(m.family == "gaussian" for m in spec.markers):
+        points, size = (2,) * 6, 64  # the conditional is normal, and these are exact
+    elif spec.distribution == "skewnormal":  # its steep side needs closer points
+        points = tuple(2 * count for count in points[:2]) + points[2:]
+    if effects <= len(points):
+        return gauss_hermite(effects, points[effects - 1])
+    return importance_sample(effects, max(size, 2 ** int(np.ceil(np.log2(10 * effects)))))
+
+
+def conditional(
+    likelihood: Likelihood, rows: Rows, theta: np.ndarray, rule: Rule | None = None, *, score_groups: int = 0
+) -> Conditional:
+    """Integrate over each subject's b_i. `score_groups` is 1 for the total score, or the subjects' number for each."""
+    theta, subjects = np.array(theta, float), len(rows.constant)
+    if theta.shape != (len(likelihood.layout),) or (score_groups and subjects % score_groups):
+        raise ValueError("θ must have an entry for each parameter, and the score's groups must be of one size.")
+    distribution = likelihood.distribution(theta)
+    anchors, q = distribution.anchors(), distribution.size
+    shapes = (), (q,), (q, q), (len(anchors.mean), q), (len(anchors.mean), q, q)
+    out = integral.Integral(*map(np.zeros, [*((subjects, *shape) for shape in shapes), (score_groups, len(theta))]))
+    announce(integral.integrate)
+    rule, work = rule or rule_for(likelihood), Subject.for_rows(rows)
+    integral.integrate(rows, likelihood.effects, theta, distribution.derived, anchors, rule, work, out)
+    factor = distribution.factor
+    covariance = (out.covariance.reshape(-1, q * q) @ np.kron(factor, factor).T).reshape(-1, q, q)
+    modes = (out.mode.reshape(-1, q) @ factor.T).reshape(out.mode.shape)
+    mean = out.mean @ factor.T
+    return Conditional(distribution, out.log_marginal, mean, covariance, modes, out.score, out.curvature_factor)
+
+
+def weighted_sample(
+    rows: Rows, theta: np.ndarray, fitted: Conditional, rng: Random, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """An importance sample of each conditional: b of shape (subject, size, effect), and weights that sum to 1.
+
+    The proposal is a t with the conditional's mean and covariance. Subjects' samples are independent.
+    """
+    subjects, q = fitted.mean.shape
+    z = rng.standard_normal((subjects, size, q))
+    z /= np.sqrt(rng.chisquare(_PROPOSAL_DF, (subjects, size, 1)) / _PROPOSAL_DF)
+    b = fitted.mean[:, None] + z @ np.linalg.cholesky(fitted.covariance).swapaxes(1, 2)
+    log_proposal = -(_PROPOSAL_DF + q) / 2 * np.log1p(np.einsum("spq,spq->sp", z, z) / _PROPOSAL_DF)
+    log_weight = log_likelihood(rows, theta, b) + fitted.distribution.log_density(b) - log_proposal
+    return b, special.softmax(log_weight, axis=1)
+
+
+def resample(b: np.ndarray, weight: np.ndarray, rng: Random) -> np.ndarray:
+    """One of each subject's points, with chances in proportion to their weights."""
+    cumulative = np.cumsum(weight, axis=1)
+    level = rng.random(len(b)) * cumulative[:, -1]
+    return b[np.arange(len(b)), np.sum(cumulative[:, :-1] <= level[:, None], axis=1)]
+
+
+def draw_effects(likelihood: Likelihood, rows: Rows, theta: np.ndarray, rng: Random, proposals: int = 32) -> np.ndarray:
+    """One draw of b_i for each subject, by resampling `weighted_sample`."""
+    fitted = conditional(likelihood, rows, theta, rule_for(likelihood, "rough"))
+    return resample(*weighted_sample(rows, theta, fitted, rng, proposals), rng)

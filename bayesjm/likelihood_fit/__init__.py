@@ -1,1 +1,0 @@
-"""Maximum likelihood: the fit, its intervals and likelihood-ratio tests."""

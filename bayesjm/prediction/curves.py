@@ -1,0 +1,130 @@
+"""Survival and cumulative incidence given θ and b_i, by integrating the likelihood's own hazards."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy import sparse
+
+from bayesjm import parallel
+from bayesjm.data.cohort import Cohort
+from bayesjm.inference.posterior import CHUNK
+from bayesjm.likelihood.hazard import PANELS
+from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
+
+_PANELS = 15  # in a follow-up's length: a drawn b_i can make a far steeper hazard than a fitted one
+_GRADES = 3.0 ** -np.arange(1, 8)  # under a huge hazard, the first instants decide between the causes
+_LOG_RANGE = 500.0  # of a hazard, so that no sum overflows and no ratio is 0 / 0
+_BLOCK = 2**17  # hazards to hold at a time: few enough for the processor's cache
+
+
+class Curves:
+    """Each subject's chances at `times`, given no event by `start`.
+
+    Survival is exp(-H). What it loses in a panel is shared among the causes, so the parts add up to 1 and are
+    monotone whatever the hazards are.
+    """
+
+    def __init__(self, likelihood: Likelihood, cohort: Cohort, start: float, times: np.ndarray) -> None:
+        self.subjects, self.causes = len(cohort), len(likelihood.layout.causes)
+        everyone, ones = np.arange(self.subjects), np.ones(self.subjects)
+        spans = likelihood.hazard.panels(cohort, everyone, start * ones, times.max() * ones)
+        spans = spans.cut(cuts(likelihood, start, times))
+        span, time, weight = likelihood.hazard.nodes(spans)
+        self.rows = likelihood.hazard_rows(cohort, spans.owner[span], time)
+
+        # Subjects' panels sit side by side in a (slot, subject) table, whose first row is empty and stands for `start`.
+        first = np.searchsorted(spans.owner, everyone)
+        slot = 1 + np.arange(len(spans.owner)) - first[spans.owner]
+        cell, cells = slot * self.subjects + spans.owner, (slot.max() + 1) * self.subjects
+        self.integral = sparse.csr_array((weight, (cell[span], np.arange(len(span)))), shape=(cells, len(span)))
+        ends = np.searchsorted(spans.owner + 1j * spans.hi, everyone[:, None] + 1j * times, side="right")
+        self.reached = (ends - first[:, None]) * self.subjects + everyone[:, None]  # (subject, time): a cell
+        self.weight = weight[:, None]
+        if self.causes > 1:
+            self.earlier, self.own = _partial_integrals(span)
+
+    def __call__(self, thetas: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """(draw, subject, state, time), given b of shape (draw, subject, effect). The states: no event, each cause."""
+        step = max(_BLOCK // max(len(self.rows.y), 1), 8)
+        blocks = [slice(lo, lo + step) for lo in range(0, len(thetas), step)]
+        return np.concatenate(list(parallel.run(lambda block: self._block(thetas[block], b[block]), blocks)))
+
+    def _block(self, thetas: np.ndarray, b: np.ndarray) -> np.ndarray:
+        eta = np.stack([linear_predictor(self.rows, *pair) for pair in zip(thetas, b, strict=True)], axis=-1)
+        eta = eta.reshape(self.causes, len(self.weight), len(thetas))
+        if eta.max(initial=0) > _LOG_RANGE:
+            eta -= np.maximum(eta.max(axis=0) - _LOG_RANGE, 0)
+        hazards = np.exp(np.maximum(eta, -_LOG_RANGE, out=eta), out=eta)  # (cause, node, draw)
+        total = hazards.sum(axis=0)
+        gathered = (self.integral @ total).reshape(-1, self.subjects, len(thetas))  # (slot, subject, draw)
+        cumulative = np.cumsum(gathered, axis=0)
+        reached = self._at_times(cumulative)
+        if self.causes == 1:
+            return np.stack([np.exp(-reached), -np.expm1(-reached)], axis=2)
+        lost = -np.expm1(-gathered)
+        lost[1:] *= np.exp(-cumulative[:-1])
+        shares = self._shares(hazards, total).reshape(self.causes, *lost.shape)
+        incidences = [np.minimum(self._at_times(np.cumsum(lost * share, axis=0)), 1) for share in shares]
+        return np.stack([np.exp(-reached), *incidences], axis=2)
+
+    def _shares(self, hazards: np.ndarray, total: np.ndarray) -> np.ndarray:
+        """(cause, cell, draw): ∫ h_c S over a panel, as a share of its sum over the causes."""
+        mass = total * self.weight
+        # H at a node lies between the sums of the masses without and with its own. The cap keeps some S above 0.
+        own = np.clip(self.own @ mass, 0, np.minimum(mass, 50))
+        alive = np.exp(-(self.earlier @ mass) - own)
+        parts = np.stack([self.integral @ (hazard * alive) for hazard in hazards])
+        return parts / np.maximum(parts.sum(axis=0), np.finfo(float).tiny)
+
+    def _at_times(self, table: np.ndarray) -> np.ndarray:
+        return np.moveaxis(table.reshape(-1, table.shape[-1])[self.reached], -1, 0)
+
+
+def chances(
+    likelihood: Likelihood, cohort: Cohort, start: float, times: np.ndarray, thetas: np.ndarray, b: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """`Curves` for a few subjects at a time: their positions, and their values."""
+    hazard, causes = likelihood.hazard, len(likelihood.layout.causes)
+    follow_ups = (times.max() - start) / hazard.event.duration
+    panels = len(cuts(likelihood, start, times)) + len(hazard.event.knots) + PANELS * follow_ups
+    size = min(_BLOCK / (panels * hazard.event.nodes * causes), CHUNK / (len(thetas) * (1 + causes) * len(times)))
+    for run in runs(len(cohort), size):
+        yield run, Curves(likelihood, cohort.take(run), start, times)(thetas, b[:, run])
+
+
+def runs(total: int, size: float) -> list[np.ndarray]:
+    """The positions up to `total`, in about equal runs of at most `size`."""
+    return np.array_split(np.arange(total), -(-total // max(int(size), 1)))
+
+
+def cuts(likelihood: Likelihood, start: float, times: np.ndarray) -> np.ndarray:
+    """Where panels end, beside the likelihood's own places."""
+    step, edges = likelihood.hazard.event.duration / _PANELS, np.union1d(start, times)
+    grid = start + step * np.arange(1, 2 * _PANELS)
+    wide = np.append(np.diff(edges) > step, False)[np.searchsorted(edges, grid) - 1]
+    graded = start + step * _GRADES if len(likelihood.layout.causes) > 1 else np.zeros(0)
+    return np.unique(np.concatenate([edges, grid[wide], graded]))
+
+
+def _partial_integrals(span: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Two matrices that turn the nodes' masses into H since the panel began: earlier nodes' sum, and the rest."""
+    _, first, counts = np.unique(span, return_index=True, return_counts=True)
+    earlier = own = sparse.csr_array((len(span), len(span)))
+    for count in np.unique(counts):
+        row, column = (first[counts == count, None] + index.ravel() for index in np.indices((count, count)))
+        lower, places = np.tri(count, k=-1), (row.ravel(), column.ravel())
+        earlier, own = (
+            matrix + sparse.csr_array((np.tile(block.ravel(), len(row)), places), shape=matrix.shape)
+            for matrix, block in ((earlier, lower), (own, _running_integral(int(count)) - lower))
+        )
+    return earlier, own
+
+
+@cache
+def _running_integral(count: int) -> np.ndarray:
+    """(k, j): the integral up to Gauss-Legendre node k of the Lagrange polynomial of node j, over j's weight."""
+    points = legendre.leggauss(count)[0]
+    coefficients = (legendre.legvander(points, count - 1) * (np.arange(count) + 0.5)).T
+    return legendre.legval(points, legendre.legint(coefficients, lbnd=-1)).T

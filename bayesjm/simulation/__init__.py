@@ -1,0 +1,1 @@
+"""New responses, events and visits."""

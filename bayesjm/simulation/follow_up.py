@@ -1,0 +1,74 @@
+"""How long a replicated subject is followed, and when it is seen.
+
+A replicate must carry as much information as the real record would have, had the subject lived that long. One that
+kept only the observed visits would carry less, and a check against it would raise false alarms.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.kaplan_meier import KaplanMeier
+
+
+def until(cohort: Cohort, time_column: str, stop: np.ndarray, cause: np.ndarray) -> Cohort:
+    """The records as they would be if follow-up ended at `stop`."""
+    time = cohort.visits[time_column].to_numpy()
+    missed = time > stop[cohort.subject]
+    # One who fails before any visit still needs values for the covariates that change: the first visit's.
+    needed = (np.diff(cohort.subject, prepend=-1) > 0) & (len(cohort.visits.columns) > 1)
+    kept = np.flatnonzero(~missed | needed)
+    result = cohort.keep_visits(kept)
+    visits = result.visits.assign(**{time_column: np.minimum(time, stop[cohort.subject])[kept]})
+    return replace(result, visits=visits, y=np.where(missed[kept, None], np.nan, result.y), stop=stop, cause=cause)
+
+
+class FollowUp:
+    def __init__(self, cohort: Cohort, time_column: str) -> None:
+        self.time_column, self.end = time_column, cohort.stop.max()
+        self.censoring = KaplanMeier(cohort.stop, cohort.cause == 0, cohort.entry)
+
+        # The wait after a subject's last visit is a censored gap. Leaving it out would favour short gaps, and
+        # would miss the subjects who stop coming.
+        time = cohort.visits[time_column].to_numpy()
+        self.last_time = time.max()
+        last = np.diff(cohort.subject, append=len(cohort)) > 0
+        gap = np.where(last, np.minimum(cohort.stop, self.last_time)[cohort.subject], np.roll(time, -1)) - time
+        self.gaps = KaplanMeier(gap[gap > 0], ~last[gap > 0])
+
+    def censoring_times(self, observed: Cohort, rng: np.random.Generator) -> np.ndarray:
+        """A censored subject keeps its time. One whose event hid it draws it, given that it is the later."""
+        hidden = np.minimum(self.censoring.draw(rng, observed.stop), self.end)
+        return np.where(observed.cause == 0, observed.stop, hidden)
+
+    def visits(self, observed: Cohort, stop: np.ndarray, cause: np.ndarray, rng: np.random.Generator) -> Cohort:
+        """The observed visits up to `stop`, and new ones for the subjects who outlive their observed records."""
+        time = observed.visits[self.time_column].to_numpy()
+        subject, new_time = self._further_visits(observed, time, stop, rng)
+
+        # A new visit holds the last one's covariates. It measures the markers that a random follow-up visit did.
+        first, last = observed.start[subject], observed.start[subject + 1] - 1
+        real = np.arange(len(time))
+        pattern = np.append(real, rng.integers(np.minimum(first + 1, last), last + 1))
+        visit = np.append(real, last)
+        order = np.argsort(visit, kind="stable")
+        result = observed.keep_visits(visit[order])
+        visits = result.visits.assign(**{self.time_column: np.append(time, new_time)[order]})
+        y, trials = observed.y[pattern[order]], observed.trials[pattern[order]]
+        return until(replace(result, visits=visits, y=y, trials=trials), self.time_column, stop, cause)
+
+    def _further_visits(
+        self, observed: Cohort, time: np.ndarray, stop: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        subject = np.flatnonzero((stop > observed.stop) & (np.diff(observed.start) > 0))
+        now = time[observed.start[subject + 1] - 1]
+        waited = observed.stop[subject] - now  # no visit fell in this time
+        subjects, times = [subject[:0]], [now[:0]]
+        while len(subject):
+            now = now + self.gaps.draw(rng, waited)
+            seen = now <= np.minimum(stop[subject], self.last_time + 1e-9 * abs(self.last_time))
+            subject, now, waited = subject[seen], now[seen], np.zeros(seen.sum())
+            subjects.append(subject)
+            times.append(now)
+        return np.concatenate(subjects), np.concatenate(times)

@@ -1,0 +1,1 @@
+"""What a model is: its markers, event and effects, built from formulas and records."""

@@ -1,0 +1,132 @@
+"""The event's part of a specification."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.outcomes import Survival
+from bayesjm.data.time_axis import weibull_time_zero
+from bayesjm.errors import DataError, FormulaError
+from bayesjm.formula.encoding import Design, Grouping
+from bayesjm.formula.parse import EventFormula, MarkerFormula
+from bayesjm.formula.syntax import CATEGORIES, column
+from bayesjm.formula.terms import Terms
+from bayesjm.labels import few
+from bayesjm.spec.aliasing import without_aliased
+from bayesjm.spec.identify import check_rank
+from bayesjm.spec.knots import baseline_knots
+from bayesjm.spec.model import Association, Event, HazardLink, Marker
+
+MAX_STRATA = 100
+
+
+def check_hazard_terms(
+    event: EventFormula, markers: Sequence[MarkerFormula], links: list[tuple[int, Association]], time: str
+) -> None:
+    """What the formulas alone rule out."""
+    factors = list(event.terms.factors)
+    for product in event.terms.products:
+        if product and all(factors[i].variables == (time,) for i in product):
+            raise FormulaError(f"The baseline hazard already depends on {time!r}: use it in interactions only.")
+    if time in event.strata:
+        raise FormulaError(f"strata() needs a column that is fixed for each subject, not {time!r}.")
+    used = {*event.strata, *(name for factor in factors for name in factor.variables)}
+    if both := [name for name in event.variables if name in used and name != time and name not in _entry(event)]:
+        raise FormulaError(f"{few(both)} is on both sides of {event.text!r}.")
+    for k, link in links:
+        marker = markers[k]
+        if link.kind == "slope" and not any(time in factor.variables for factor in marker.trajectory):
+            raise FormulaError(f"{marker.name!r} has no slope, since its formula does not use {time!r}.")
+        if link.kind != "shared":
+            factors += marker.trajectory
+    for factor in factors:
+        if factor.op in CATEGORIES and factor.args[0].op == "column" and factor.variables == (time,):
+            raise FormulaError(
+                f"The hazard needs values between visits, which {factor.text} does not have. "
+                f"Use a spline such as ns({time}, 3), or association='shared'."
+            )
+
+
+def build_event(
+    survival: Survival,
+    links: list[tuple[int, Association]],
+    cohort: Cohort,
+    time: str,
+    baseline: str,
+    knots: Any,
+    nodes: int,
+) -> Event:
+    formula = survival.formula
+    causes = survival.causes or (formula.status.variables[0],)
+    events = np.bincount(cohort.cause, minlength=len(causes) + 1)[1:]
+    if not events.all():
+        what = f"of cause {causes[np.argmin(events)]!r} " if survival.causes else ""
+        raise DataError(f"There are no events {what}in {formula.status.label!r}. Check how the status is coded.")
+    if changing := [name for name in formula.strata if name in cohort.visits]:
+        raise DataError(f"strata() needs a column that is fixed for each subject, but {few(changing)} changes.")
+
+    def training(variables: Sequence[str]) -> pd.DataFrame:
+        """One row a subject, unless a covariate changes: then each visit's too."""
+        subject, at = np.arange(len(cohort)), cohort.stop
+        if any(name in cohort.visits and name != time for name in variables):
+            subject = np.append(subject, cohort.subject)
+            at = np.append(at, np.maximum(cohort.visits[time], points[0]))
+        return cohort.just_before(subject, time, at)
+
+    points = baseline_knots(knots, cohort, spline=baseline == "spline")
+
+    def without_intercept(terms: Terms, where: str, strata: Grouping | None = None) -> Design:
+        frame = training([name for factor in terms.factors for name in factor.variables])
+        # The baseline stands for the intercept and for any function of time, so code the terms as if those were there.
+        timed = {i for i, factor in enumerate(terms.factors) if factor.variables == (time,)}
+        margins = [tuple(i for i in product if i in timed) for product in terms.products]
+        design = Design.train(Terms(terms.factors, tuple(dict.fromkeys([*margins, *terms.products]))), frame)
+        kept = [k for k, product in enumerate(design.products) if any(i not in timed for i, _ in product)]
+        design = without_aliased(design.select([0, *kept]), frame)
+        matrix, names = design.matrix(frame), list(design.columns)
+        if strata is not None:  # each stratum has its own baseline, which absorbs whatever is constant within it
+            matrix = np.insert(matrix, [1], strata.codes(frame)[:, None] == np.arange(1, len(strata.levels)), axis=1)
+            names[1:1] = [f"strata({strata.name})"] * (len(strata.levels) - 1)
+        check_rank(matrix, names, where)
+        return design.select(range(1, len(design.columns)))
+
+    def modifier(name: str) -> Design:
+        """The columns by which an association is multiplied. Time may be one: no baseline stands for that product."""
+        frame = training([name])
+        design = Design.train(Terms((column(name),), ((), (0,))), frame)
+        check_rank(design.matrix(frame), design.columns, f"by={name!r}")
+        return design.select(range(1, len(design.columns)))
+
+    strata = Grouping.train(formula.strata, cohort.subjects) if formula.strata else None
+    if strata is not None and len(strata.levels) > MAX_STRATA:
+        raise DataError(f"strata({strata.name}) has {len(strata.levels)} levels; the limit is {MAX_STRATA}.")
+    covariates = without_intercept(formula.terms, "the event", strata)
+    tied = []
+    for k, link in links:
+        tied.append(HazardLink(k, link, modifier(link.by) if link.by else None))
+    event = Event(formula.text, causes, covariates, strata, tuple(tied), baseline, points, nodes, survival.censored)
+    return replace(event, time_zero=weibull_time_zero(cohort))
+
+
+def check_trajectories(markers: Sequence[Marker], cohort: Cohort, time: str) -> None:
+    """The hazard reads a marker for every subject and from the start, also where it was not observed."""
+    everyone = np.arange(len(cohort))
+    frames = [cohort.at(everyone, time, cohort.entry), cohort.at(everyone, time, cohort.stop)]
+    if cohort.visits.shape[1] > 1:
+        frames.append(cohort.frame())
+    for marker in markers:
+        try:
+            for frame in frames:
+                for design in marker.designs:
+                    design.matrix(frame)
+        except DataError as error:
+            raise DataError(f"The hazard needs {marker.name!r} for every subject at all times, but {error}") from None
+
+
+def _entry(event: EventFormula) -> tuple[str, ...]:
+    """Age at entry may be both the entry time and a covariate."""
+    return () if event.entry is None else event.entry.variables

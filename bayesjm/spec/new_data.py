@@ -1,0 +1,266 @@
+"""Tables that a fitted model has not seen: rows to predict, and the histories of new subjects."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.columns import Table, absent, recode, sort_labels
+from bayesjm.data.ids import as_index, match_ids, read_ids
+from bayesjm.data.outcomes import Response, Survival
+from bayesjm.data.records import Plan, assemble, canonical_order
+from bayesjm.errors import DataError
+from bayesjm.formula.evaluate import Role, Values, evaluate
+from bayesjm.formula.parse import parse_event, parse_marker
+from bayesjm.labels import few, fold
+from bayesjm.spec.event import check_trajectories
+from bayesjm.spec.held import check_first_values
+from bayesjm.spec.landmark import read_landmark, snap
+from bayesjm.spec.model import Marker, Spec
+from bayesjm.spec.tables import to_tables
+
+__all__ = ["match_ids", "read_history", "read_rows", "to_tables"]
+
+
+def read_rows(
+    spec: Spec,
+    new: Any,
+    *,
+    markers: Sequence[int],
+    need_id: bool,
+    need_trials: bool = False,
+    known: Cohort | None = None,
+) -> Cohort:
+    """One visit with no response for each row of ``new``; ``source`` gives its position there.
+
+    Without ``need_id`` each row is its own subject. A covariate that was fixed within subjects in the fit, and that
+    ``new`` lacks, is looked up by id in ``known``. The column of another grouping factor is read if it can be had.
+    """
+    table = Table.of(new, "new", spec.reading)
+    chosen = [spec.markers[k] for k in markers]
+    required = {name for marker in chosen for name in _design_variables(marker)}
+    columns: dict[str, Values] = {}
+    for name in sorted(required.union(*map(_cluster_variables, chosen))):
+        if name in table:
+            columns[name] = table.read(name, _role(spec, name))
+        elif known is not None and name in known.subjects and name not in spec.varying and spec.group in table:
+            try:
+                positions = match_ids(known.ids, _ids(table, spec.group))
+            except DataError as error:
+                if name in required:
+                    raise DataError(f"new has no column {name!r}, and it cannot be looked up: {error}") from None
+                continue
+            values = known.subjects[name].array.take(positions)
+            columns[name] = values if isinstance(values, pd.Categorical) else np.asarray(values)
+        elif name in required:
+            raise absent(name, [table])
+    for name, values in columns.items():
+        _refuse_missing(table, name, values)
+
+    ids, subject = pd.RangeIndex(len(table), name=spec.group), np.arange(len(table))
+    if need_id:
+        own = _ids(table, spec.group)
+        own = own.reorder_categories(sort_labels(own.categories))
+        ids, subject = as_index(list(own.categories), spec.group, table), own.codes.astype(np.intp)
+    trials = np.ones((len(table), len(spec.markers)))
+    for k in markers if need_trials else ():
+        trials[:, k] = _trials(spec.markers[k], table)
+
+    codes = {name: np.asarray(getattr(values, "codes", values)) for name, values in columns.items()}
+    time = codes.get(str(spec.time), np.zeros(len(table)))
+    order = canonical_order(subject, time, [*codes.values(), *trials.T])
+    first = order[np.searchsorted(subject[order], np.arange(len(ids)))]
+    fixed = [name for name, own in codes.items() if name != spec.time and np.array_equal(own, own[first][subject])]
+    cohort = Cohort(
+        ids=ids,
+        subjects=pd.DataFrame({name: columns[name][first] for name in fixed}, index=pd.RangeIndex(len(ids))),
+        visits=pd.DataFrame(
+            {name: values[order] for name, values in columns.items() if name not in fixed}, index=range(len(table))
+        ),
+        subject=subject[order],
+        y=np.full(trials.shape, np.nan),
+        trials=trials[order],
+        source=order,
+        entry=np.full(len(ids), _origin(spec)),
+        stop=np.full(len(ids), _origin(spec)),
+        cause=np.zeros(len(ids), np.intp),
+    )
+    cohort = _with_fitted_levels(spec, cohort)
+    for marker in chosen:
+        _check_designs(marker, cohort.frame())
+    return cohort
+
+
+def read_history(
+    spec: Spec, history: Any, event_data: Any = None, *, landmark: float | None = None, outcomes: bool = False
+) -> Cohort:
+    """The records of new subjects, up to and including the landmark.
+
+    Of a later visit only the time is read. Without ``outcomes`` the columns of Surv() are never read: everyone enters
+    at the origin and is censored at the landmark, or without one at their last visit.
+    """
+    visits = Table.of(pd.DataFrame() if history is None else history, "history", spec.reading)
+    subjects = None if event_data is None else Table.of(event_data, "event_data", spec.reading)
+    plan = _plan(spec, outcomes)
+    if len(visits):
+        _require_markers(plan, visits)
+    if landmark is not None:
+        landmark = read_landmark(spec, landmark)
+        times = visits.numbers(str(spec.time)) if len(visits) else np.zeros(0)
+        duration = spec.event.duration if spec.event else _span(times)
+        visits = visits.take(~(snap(times, landmark, duration) > landmark))
+    if not len(visits):
+        visits = Table.of(pd.DataFrame({spec.group: np.zeros(0, int)}), "history")
+    cohort = _with_fitted_levels(spec, assemble(plan, visits, subjects)[0])
+    if plan.survival is None and spec.time is not None:
+        # A row that was made from event_data holds from the start.
+        time = np.where(cohort.source < 0, _origin(spec), cohort.visits[spec.time])
+        if landmark is not None:
+            time = np.minimum(snap(time, landmark, duration), landmark)
+        cohort = _followed_until(spec, replace(cohort, visits=cohort.visits.assign(**{spec.time: time})), landmark)
+    for k, marker in enumerate(spec.markers):
+        _check_designs(marker, cohort.frame(np.flatnonzero(~np.isnan(cohort.y[:, k]))))
+    if spec.event is not None and spec.time is not None and len(cohort):
+        frame = cohort.at(np.arange(len(cohort)), spec.time, cohort.stop)
+        for design in (spec.event.covariates, *(link.by for link in spec.event.links if link.by)):
+            design.matrix(frame)
+        if spec.event.strata is not None:
+            spec.event.strata.codes(frame)
+        check_trajectories(_followed(spec), cohort, spec.time)
+        if outcomes or parse_event(spec.event.formula).entry is None:  # otherwise the entry times are not known
+            check_first_values(spec.event, cohort, spec.time)
+    return cohort
+
+
+def _origin(spec: Spec) -> float:
+    return spec.event.origin if spec.event else 0.0
+
+
+def _span(times: np.ndarray) -> float:
+    return 0.0 if np.isnan(times).all() else float(np.nanmax(times) - np.nanmin(times))
+
+
+def _followed_until(spec: Spec, cohort: Cohort, landmark: float | None) -> Cohort:
+    """With no event from the origin to the landmark, or without one to each subject's last visit."""
+    entry = np.full(len(cohort), _origin(spec))
+    if landmark is not None:
+        return replace(cohort, entry=entry, stop=np.maximum(entry, landmark))
+    stop = entry.copy()
+    np.maximum.at(stop, cohort.subject, cohort.visits[spec.time].to_numpy())
+    return replace(cohort, entry=entry, stop=stop)
+
+
+def _plan(spec: Spec, outcomes: bool) -> Plan:
+    responses = tuple(Response(parse_marker(marker.formula), marker.family, marker.support) for marker in spec.markers)
+    needs = tuple(frozenset(_design_variables(m) | _cluster_variables(m)) - {str(spec.time)} for m in spec.markers)
+    hazard: set[str] = set()
+    survival = None
+    if (event := spec.event) is not None:
+        for part in (event.covariates, event.strata, *(link.by for link in event.links)):
+            hazard.update(part.variables if part else ())
+        for marker in _followed(spec):
+            hazard.update(*(part.variables for part in marker.designs), _cluster_variables(marker))
+        hazard.discard(str(spec.time))
+        if outcomes:
+            survival = Survival(parse_event(event.formula), event.causes if event.censored else (), event.censored)
+    roles = {name: _role(spec, name) for name in hazard.union(*needs)}
+    varying = frozenset(hazard.intersection(spec.varying))
+    return Plan(spec.group, spec.time, responses, needs, frozenset(hazard), roles, survival, False, varying=varying)
+
+
+def _followed(spec: Spec) -> list[Marker]:
+    """The markers whose trajectories enter the hazard."""
+    links = spec.event.links if spec.event else ()
+    return [spec.markers[k] for k in sorted({link.marker for link in links if link.association.kind != "shared"})]
+
+
+def _design_variables(marker: Marker) -> set[str]:
+    return {name for design in (marker.fixed, marker.offset, *marker.random) for name in design.variables}
+
+
+def _cluster_variables(marker: Marker) -> set[str]:
+    return {name for cluster in marker.clusters for name in cluster.variables}
+
+
+def _role(spec: Spec, name: str) -> Role:
+    return "category" if name in dict(spec.levels) else "number"
+
+
+def _check_designs(marker: Marker, frame: pd.DataFrame) -> None:
+    for design in (marker.fixed, marker.offset, *marker.random):
+        design.matrix(frame)
+
+
+def _ids(table: Table, group: str) -> pd.Categorical:
+    ids = read_ids(table, group)
+    _refuse_missing(table, group, ids)
+    return ids
+
+
+def _refuse_missing(table: Table, name: str, values: Values) -> None:
+    if pd.isna(values).any():
+        raise DataError(f"{name!r} is missing in {table.where(pd.isna(values))}. Fill it in, or remove those rows.")
+
+
+def _require_markers(plan: Plan, history: Table) -> None:
+    """An absent marker counts as not measured. One that is merely spelt otherwise must not, and nor must all."""
+    names = {name for response in plan.responses for name in response.roles}
+    others = {fold(name) for name in history.places if name not in names and name not in plan.roles}
+    for name in sorted(names):
+        if name not in history and fold(name) in others:
+            raise absent(name, [history])
+    needed = [name for response in plan.responses for name in response.formula.response[0].variables]
+    if not any(name in history for name in needed):
+        raise DataError(
+            f"history has none of the model's markers: it needs a column {' or '.join(map(repr, needed))}, and has "
+            f"{few(history.places, 12)}. Rename the column. If nothing has been measured yet, add it with missing "
+            "values, or give the covariates alone as event_data=."
+        )
+
+
+def _trials(marker: Marker, table: Table) -> np.ndarray:
+    response = parse_marker(marker.formula).response
+    if len(response) == 1:
+        return np.ones(len(table))
+    successes, failures = response
+    # In cbind(y, n - y) the total is n, and new rows need not have y.
+    parts = failures.args[:1] if failures.op == "-" and failures.args[1] == successes else response
+    columns = {name: table.numbers(name) for part in parts for name in part.variables}
+    total = np.broadcast_to(sum(np.asarray(evaluate(part, columns)) for part in parts), len(table))
+    if (bad := ~((np.abs(total - np.round(total)) < 1e-8) & (total > 0.5))).any():
+        raise DataError(
+            f"The number of trials of {marker.name} must be a whole number from 1 up, but is {few(total[bad])} in "
+            f"{table.where(bad)}."
+        )
+    return np.round(total)
+
+
+def _with_fitted_levels(spec: Spec, cohort: Cohort) -> Cohort:
+    """Give categoricals the levels of the fit. Only a grouping factor may have new ones."""
+    event = spec.event
+    closed = {name for marker in spec.markers for name in _design_variables(marker)}
+    closed.update(*(part.variables for part in (event.covariates, event.strata) if part) if event else ())
+
+    def convert(frame: pd.DataFrame) -> pd.DataFrame:
+        frame = frame.copy()
+        for name, levels in spec.levels:
+            if name in frame:
+                values = pd.Categorical(frame[name]).remove_unused_categories()
+                unseen = _unseen(values.categories, levels)
+                near = {fold(level) for level in levels}
+                if refused := [level for level in unseen if name in closed or fold(level) in near]:
+                    raise DataError(
+                        f"{name!r} has levels that the model was not fitted to: {few(refused)}. "
+                        f"It knows {few(levels, 10)}."
+                    )
+                frame[name] = recode(values.codes, list(values.categories), [*levels, *unseen])
+        return frame
+
+    return replace(cohort, subjects=convert(cohort.subjects), visits=convert(cohort.visits))
+
+
+def _unseen(found: Iterable[str], levels: Sequence[str]) -> list[str]:
+    return sort_labels(set(found) - set(levels))

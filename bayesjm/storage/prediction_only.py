@@ -1,0 +1,127 @@
+"""A fit without its subjects, and without anything that singles one of them out."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from bayesjm.data.cohort import Cohort
+from bayesjm.inference import describe
+from bayesjm.inference.problem import Problem
+from bayesjm.inference.sampling.nuts import Draws
+from bayesjm.kernels.rows import Rows
+from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
+from bayesjm.likelihood.reported import set_covariance
+from bayesjm.spec.model import Event
+from bayesjm.storage.privacy import FEWEST, anonymous
+
+_POINTS = 4000  # at which the old and the new linear predictors are matched
+_MOST_SHIFT = 0.25  # of a marker's mean curve, in posterior SDs
+
+
+def without_subjects(
+    problem: Problem, draws: Draws, description: describe.Description
+) -> tuple[Likelihood, Draws, describe.Description]:
+    """The anonymous model, its draws and its description."""
+    old, cohort = problem.likelihood, problem.cohort
+    new = Likelihood(anonymous(old.spec, cohort))
+    theta = _carry_over(old, new, cohort, draws.theta.reshape(-1, len(old.layout)))
+    draws = replace(draws, theta=theta.reshape(*draws.theta.shape[:2], -1), effects=draws.effects[:, :0, :0])
+    notes = {
+        f"{before.name}: {len(before.keys) - len(after.keys)} levels with fewer than {FEWEST} subjects are not kept, "
+        "and are predicted as new ones"
+        for old_marker, new_marker in zip(old.spec.markers, new.spec.markers, strict=True)
+        for before, after in zip(old_marker.clusters, new_marker.clusters, strict=True)
+        if before != after
+    }
+    counts = description.counts + sorted(notes)
+    return new, draws, replace(description, equations=describe.equations(new.layout), counts=counts)
+
+
+def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.ndarray) -> np.ndarray:
+    """(draw, parameter) of the new model, whose coefficients give the old curves though the knots have moved."""
+    place = {parameter.key: k for k, parameter in enumerate(old.layout.parameters)}
+    kept = np.array([place[parameter.key] for parameter in new.layout.parameters])
+    moved = np.ascontiguousarray(thetas[:, kept])
+    before = np.zeros_like(thetas)  # the clusters that were dropped must count on neither side
+    before[:, kept] = moved
+    rng = np.random.default_rng(0)
+    for k, (old_marker, new_marker) in enumerate(zip(old.spec.markers, new.spec.markers, strict=True)):
+        if old_marker.fixed != new_marker.fixed:
+            visit = np.sort(rng.permutation(np.flatnonzero(~np.isnan(cohort.y[:, k])))[:_POINTS])
+            part = cohort.keep_visits(visit)
+            part = part.take(np.unique(part.subject))
+            old_rows, new_rows = old.visit_rows(part, k), new.visit_rows(part, k)
+            _match(old_rows, before, new_rows, moved, list(new.layout.markers[k].beta))
+            if _largest_shift(old_rows, before, new_rows, moved) > _MOST_SHIFT:
+                raise ValueError(
+                    f"With its knots rounded, {old_marker.formula!r} would not give the same curve. Give the formula "
+                    "an intercept, or type round knots= and Boundary.knots= in it, and fit again."
+                )
+    curves_moved = any(a.fixed != b.fixed for a, b in zip(old.spec.markers, new.spec.markers, strict=True))
+    if old.spec.event and (curves_moved or old.spec.event != new.spec.event):
+        subject, time = _hazard_points(old.spec.event, cohort, rng)
+        chosen, subject = np.unique(subject, return_inverse=True)
+        old_rows, new_rows = (each.hazard_rows(cohort.take(chosen), subject, time) for each in (old, new))
+        free = [k for cause in new.layout.causes for places in (*cause.baselines, cause.gamma) for k in places]
+        _match(old_rows, before, new_rows, moved, free)
+    if any(a.random != b.random for a, b in zip(old.spec.markers, new.spec.markers, strict=True)):
+        _change_effects(new, _effects_map(old, new, cohort), moved)
+    return moved
+
+
+def _effects_map(old: Likelihood, new: Likelihood, cohort: Cohort) -> np.ndarray:
+    """A, such that the new random-effects columns times A b are nearest to the old ones times b."""
+    blocks = []
+    for k, (old_marker, new_marker) in enumerate(zip(old.spec.markers, new.spec.markers, strict=True)):
+        frame = cohort.frame(np.flatnonzero(~np.isnan(cohort.y[:, k])))
+        for before, after in zip(old_marker.random, new_marker.random, strict=True):
+            columns = after.matrix(frame)
+            blocks.append(np.eye(columns.shape[1]) + np.linalg.lstsq(columns, before.matrix(frame) - columns)[0])
+    return block_diag(*blocks)
+
+
+def _change_effects(likelihood: Likelihood, change: np.ndarray, thetas: np.ndarray) -> None:
+    """For effects A b in place of b: G becomes A G Aᵀ, and a shared association α becomes α A⁻¹."""
+    layout, event = likelihood.layout, likelihood.spec.event
+    for theta in thetas:
+        set_covariance(layout, theta, change @ np.linalg.cholesky(likelihood.distribution(theta).covariance))
+    for cause in layout.causes:
+        for link, alpha in zip(event.links if event else (), cause.alpha, strict=True):
+            if link.association.kind == "shared":
+                own = layout.markers[link.marker].effects
+                thetas[:, alpha] = thetas[:, alpha] @ np.linalg.inv(change[np.ix_(own, own)])
+
+
+def _hazard_points(event: Event, cohort: Cohort, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Subjects, in order, and a time for each: equally many in each stratum and between each two knots."""
+    stratum = event.strata.codes(cohort.subjects) if event.strata else np.zeros(len(cohort), int)
+    strata = np.unique(stratum)
+    intervals = len(event.knots) - 1
+    size = max(_POINTS // len(strata), 50 * intervals)
+    subject = np.concatenate([rng.choice(np.flatnonzero(stratum == each), size) for each in strata])
+    time = np.interp((np.arange(size) + 0.5) / size * intervals, np.arange(intervals + 1), event.knots)
+    order = np.argsort(subject, kind="stable")
+    return subject[order], np.tile(time, len(strata))[order]
+
+
+def _match(old: Rows, old_thetas: np.ndarray, new: Rows, new_thetas: np.ndarray, free: list[int]) -> None:
+    """Add X⁺ (old η - new η) to the free entries of each new θ: least squares, as η at b = 0 is linear in them."""
+    b = np.zeros((len(new.constant), new.uses.shape[1] - 1))
+    units = np.eye(new_thetas.shape[1])
+    offset = linear_predictor(new, 0 * units[0], b)
+    matrix = np.column_stack([linear_predictor(new, units[place], b) - offset for place in free])
+    lengths = np.linalg.norm(matrix, axis=0)
+    lengths[lengths == 0] = 1
+    inverse = np.linalg.pinv(matrix / lengths, rtol=1e-8) / lengths[:, None]
+    for old_theta, new_theta in zip(old_thetas, new_thetas, strict=True):
+        new_theta[free] += inverse @ (linear_predictor(old, old_theta, b) - linear_predictor(new, new_theta, b))
+
+
+def _largest_shift(old: Rows, old_thetas: np.ndarray, new: Rows, new_thetas: np.ndarray) -> float:
+    """Of the posterior mean of any row's η at b = 0, in its posterior SDs."""
+    b = np.zeros((len(new.constant), new.uses.shape[1] - 1))
+    some = slice(None, None, len(old_thetas) // 200 + 1)
+    before = np.array([linear_predictor(old, theta, b) for theta in old_thetas[some]])
+    after = np.array([linear_predictor(new, theta, b) for theta in new_thetas[some]])
+    return float(np.max(np.abs(np.mean(after - before, axis=0)) / np.maximum(before.std(axis=0), 1e-300)))

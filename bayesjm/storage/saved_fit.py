@@ -1,0 +1,127 @@
+"""The saved form of a fit: one netCDF file, laid out in docs/saving.md. It holds numbers and JSON, never code."""
+
+import json
+import platform
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesjm.errors import DataError, FormulaError
+from bayesjm.inference.describe import Description
+from bayesjm.inference.priors.table import KINDS, Prior
+from bayesjm.inference.problem import Problem
+from bayesjm.inference.sampling.nuts import STATISTICS, Draws, Settings
+from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.storage import netcdf
+from bayesjm.storage.serial import FORMAT, FORMATS, cohort_from_dataset, cohort_to_dataset, spec_from_dict, spec_to_dict
+
+_SOFTWARE = "bayesjm", "pymc", "nutpie", "arviz", "numba", "numpy", "scipy", "pandas", "xarray", "formulaic"
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a fit is made from."""
+
+    likelihood: Likelihood
+    problem: Problem | None
+    draws: Draws
+    description: Description
+    added: xr.Dataset | None  # the draws of variables that a user put in the PyMC model
+    software: dict[str, str]  # the versions that made the draws
+
+
+def software_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _SOFTWARE}
+
+
+def write(path: str | Path, contents: Contents, groups: dict[str, xr.Dataset]) -> None:
+    """`groups` are those that ArviZ reads."""
+    problem = contents.problem
+    record = {
+        "spec": spec_to_dict(contents.likelihood.spec),
+        "parameters": [parameter.key for parameter in contents.likelihood.layout.parameters],
+        "settings": asdict(contents.draws.settings),
+        "description": asdict(contents.description),
+        "software": contents.software,
+        "added": None if contents.added is None else list(contents.added),
+        "priors": problem and [_write_prior(prior) for prior in problem.priors],
+        "start": problem and problem.start.tolist(),
+    }
+    groups = groups | {
+        "/": xr.Dataset(attrs={"bayesjm_format": FORMAT, "bayesjm": json.dumps(record, default=np.generic.item)}),
+        "bayesjm_draws": xr.Dataset({"theta": (("chain", "draw", "parameter"), contents.draws.theta)}),
+    }
+    if problem is not None:
+        groups["bayesjm_cohort"] = cohort_to_dataset(problem.cohort)
+    netcdf.write(path, xr.DataTree.from_dict(groups))
+
+
+def read(path: str | Path) -> tuple[Contents, dict[str, xr.Dataset]]:
+    """The contents, and the groups that ArviZ reads."""
+    path = Path(path).expanduser()
+    tree, has_digest = netcdf.read(path)
+    if "bayesjm_format" not in tree.attrs:
+        raise DataError(f"{path} is a netCDF file, but not one that Fit.save wrote.")
+    if (saved := tree.attrs["bayesjm_format"]) not in FORMATS:
+        raise DataError(f"{path} has format {saved}, and this release reads up to {FORMAT}. Upgrade bayesjm.")
+    if saved > 1 and not has_digest:
+        raise DataError(f"{path} is truncated or damaged, or another program has changed it: its digest is missing.")
+    try:
+        groups = {name: node.to_dataset() for name, node in tree.children.items()}
+        return _contents(json.loads(tree.attrs["bayesjm"]), groups), groups
+    except (DataError, FormulaError):
+        raise
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        raise DataError(f"{path} is damaged: {error!r}.") from error
+
+
+def _contents(record: dict[str, Any], groups: dict[str, xr.Dataset]) -> Contents:
+    likelihood, settings = Likelihood(spec_from_dict(record["spec"])), Settings(**record["settings"])
+    parameters, theta = likelihood.layout.parameters, groups.pop("bayesjm_draws")["theta"].values
+    lower, upper = np.transpose([parameter.bounds for parameter in parameters])
+    _require([tuple(key) for key in record["parameters"]] == [p.key for p in parameters], "the parameters' names")
+    _require(theta.shape == (settings.chains, settings.draws, len(parameters)), "the number of draws")
+    _require(np.all((lower <= theta) & (theta <= upper)), "the parameters' ranges")
+
+    problem, effects = None, np.empty((settings.chains, 0, 0, len(likelihood.layout.sd)))
+    if record["priors"] is not None:
+        cohort, priors = cohort_from_dataset(groups.pop("bayesjm_cohort")), tuple(map(_read_prior, record["priors"]))
+        _require(cohort.y.shape[1] == len(likelihood.spec.markers), "the markers")
+        _require(len(priors) == len(record["start"]) == len(parameters), "the priors")
+        problem = Problem(likelihood, cohort, likelihood.rows(cohort), priors, np.array(record["start"], float))
+        effects = groups.get("posterior_effects", groups["posterior"])["b"].values
+        _require(effects.shape == (settings.chains, settings.kept, len(cohort), len(likelihood.layout.sd)), "b")
+    statistics = {name: groups["sample_stats"][name].values.copy() for name in STATISTICS.values()}
+    text = record["description"]
+    description = Description(text["title"], text["equations"], text["counts"], list(map(tuple, text["priors"])))
+    added = None if record["added"] is None else groups["posterior"][record["added"]].copy(deep=True)
+    draws = Draws(theta, effects, statistics, settings)
+    return Contents(likelihood, problem, draws, description, added, record["software"])
+
+
+def _require(condition: Any, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} and the saved model do not agree")
+
+
+def _write_prior(prior: Prior) -> dict[str, Any]:
+    bounds = [bound if np.isfinite(bound) else None for bound in prior.bounds]  # JSON has no infinity
+    return {
+        "kind": prior.kind,
+        "arguments": prior.arguments,
+        "bounds": bounds,
+        "centring": prior.centring,
+        "mix": prior.mix,
+    }
+
+
+def _read_prior(saved: dict[str, Any]) -> Prior:
+    _require(len(saved["arguments"]) == len(KINDS[saved["kind"]][1]), "a prior's arguments")
+    lower, upper = saved["bounds"]
+    bounds = -np.inf if lower is None else float(lower), np.inf if upper is None else float(upper)
+    centring, mix = (tuple((int(k), float(weight)) for k, weight in saved[name]) for name in ("centring", "mix"))
+    return Prior(saved["kind"], tuple(map(float, saved["arguments"])), bounds, centring, mix)
