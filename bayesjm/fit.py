@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesjm import memory
+from bayesjm import html, memory
 from bayesjm.checks.compare import Check
 from bayesjm.checks.methods import Checks
 from bayesjm.comparison.methods import Comparisons
@@ -25,7 +25,7 @@ from bayesjm.parallel import Seed
 from bayesjm.plots.methods import Plots
 from bayesjm.prediction.methods import Predictions
 from bayesjm.prediction.risk_methods import Risks
-from bayesjm.report import html, sections
+from bayesjm.report import sections
 from bayesjm.storage import saved_fit as storage
 from bayesjm.storage.prediction_only import without_subjects
 from bayesjm.storage.privacy import naming_columns
@@ -45,7 +45,8 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         software: dict[str, str] | None = None,
     ) -> None:
         super().__init__(likelihood, problem, draws)
-        self._description, self._added = description, added  # the latter: variables that a user put in the PyMC model
+        self._description = description
+        self._added = added  # variables that a user put in the PyMC model
         self._software = software or storage.software_versions()
 
     def __repr__(self) -> str:
@@ -67,7 +68,8 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         return xr.DataTree.from_dict(self._groups())
 
     def _groups(self) -> dict[str, xr.Dataset]:
-        likelihood, settings = self._likelihood, self._draws.settings
+        likelihood = self._likelihood
+        settings = self._draws.settings
         needed = 3.0 * self._draws.theta.nbytes
         if self._given_problem is not None:
             step = groups.predictive_step(self._cohort, settings.chains, settings.kept)
@@ -82,7 +84,8 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
             home = "posterior" if settings.thin_effects == 1 else "posterior_effects"
             tree[home] = tree.get(home, xr.Dataset()).assign(b=self._effects.copy(deep=False))
             theta, b = (values[:, ::step] for values in self._paired)
-            draws, rng = self._effects["draw"].values[::step], np.random.default_rng(0)
+            draws = self._effects["draw"].values[::step]
+            rng = np.random.default_rng(0)
             tree["posterior_predictive"] = groups.predictive(likelihood, self._cohort, theta, b, draws, rng)
             tree["observed_data"] = groups.observed(likelihood, self._cohort)
         return tree
@@ -99,7 +102,8 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         units
             Add the text column ``per``: what each association is the log hazard ratio for. A printed fit has it.
         """
-        mixing, name = self._diagnosis.table, f"eti{100 * ci_prob:g}"
+        mixing = self._diagnosis.table
+        name = f"eti{100 * ci_prob:g}"
         table = summarise(self._reported.reshape(-1, len(mixing)), ci_prob).set_index(mixing.index)
         table = pd.concat([table.rename(columns={"lower": f"{name}_lb", "upper": f"{name}_ub"}), mixing], axis=1)
         if units:

@@ -28,7 +28,9 @@ class MLFit(PlugIn):
 
     def __init__(self, estimates: Estimates, description: Description, points: int | None) -> None:
         super().__init__(estimates)
-        self._description, self._maximum, self._points = description, estimates.maximum, points
+        self._description = description
+        self._maximum = estimates.maximum
+        self._points = points
 
     def __repr__(self) -> str:
         rule = quadrature.describe(self._maximum.surface.rule)
@@ -125,7 +127,9 @@ class MLFit(PlugIn):
             ``estimate``, ``lower`` and ``upper``. An end is the parameter's own bound if the likelihood never falls far
             enough, and NaN, with a warning, if the profile could not be followed.
         """
-        z, estimates, places = critical_value(ci_prob), self._estimates, self._find(terms)
+        z = critical_value(ci_prob)
+        estimates = self._estimates
+        places = self._find(terms)
         if not self.converged:
             raise ConvergenceError(f"There is no maximum to profile from. {self._failures[0]}")
         ends = list(run(lambda place: Profile(estimates, place).interval(z), places, cores=cores))
@@ -151,7 +155,9 @@ class MLFit(PlugIn):
             ``largest_shift`` of an estimate in standard errors, that estimate's ``part`` and ``term``, and ``matters``,
             which is true for a shift of 0.05 or a change of 0.02.
         """
-        problem, own, summary = self._problem, self._maximum, self.summary()
+        problem = self._problem
+        own = self._maximum
+        summary = self.summary()
         rules = [
             quadrature.read_points(each, len(own.surface.rule.nodes))
             for each in np.ravel([] if points is None else points).tolist()
@@ -175,7 +181,8 @@ class MLFit(PlugIn):
 
     @property
     def _accuracy(self) -> str:
-        error, spec = self._error, self._likelihood.spec
+        error = self._error
+        spec = self._likelihood.spec
         if quadrature.is_linear(spec):
             return "The integral over the random effects is exact."
         verdict = "More points do not change the answer" if error.small else "More points change the answer"
@@ -204,7 +211,8 @@ class MLFit(PlugIn):
     def _find(self, terms: Any) -> list[int]:
         if terms is None:
             return self._places()
-        known, places = {k: self._estimates.quantities[k] for k in self._places(full=True)}, []
+        known = {k: self._estimates.quantities[k] for k in self._places(full=True)}
+        places = []
         for term in [terms] if isinstance(terms, str | tuple) else terms:
             if not (matches := [k for k, quantity in known.items() if term in (quantity.key, quantity.term)]):
                 raise ValueError(f"{term!r} is not a parameter. Choose from {self.summary().index.tolist()}.")

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesjm import html
 from bayesjm.errors import ConvergenceWarning
 from bayesjm.fit import Fit
 from bayesjm.inference import describe, groups
@@ -20,7 +21,7 @@ from bayesjm.inference.sampling import nuts
 from bayesjm.likelihood.reported import Key, report, to_theta
 from bayesjm.ml_fit import MLFit, fit_ml
 from bayesjm.parallel import Seed
-from bayesjm.report import html, sections
+from bayesjm.report import sections
 from bayesjm.simulation.simulator import Simulator
 from bayesjm.spec.new_data import match_ids, to_tables
 
@@ -32,7 +33,9 @@ class Model:
     """A GLMM or a joint model, as `bayesjm.glmm` and `bayesjm.joint` build it. Print it to see what it is."""
 
     def __init__(self, problem: Problem, left_out: list[str]) -> None:
-        self._problem, self._likelihood, self._cohort = problem, problem.likelihood, problem.cohort
+        self._problem = problem
+        self._likelihood = problem.likelihood
+        self._cohort = problem.cohort
         layout = problem.likelihood.layout
         self._description = describe.Description(
             describe.title(layout.spec),
@@ -93,7 +96,8 @@ class Model:
             A Dask client or a `concurrent.futures.Executor` on which to run the chains.
         """
         settings = nuts.Settings(draws, tune, chains, target_accept, thin_effects)
-        rng, added = np.random.default_rng(random_seed), None
+        rng = np.random.default_rng(random_seed)
+        added = None
         if self._pymc_variables and (names := self.pymc_model.named_vars.keys() - self._pymc_variables):
             from bayesjm.inference.graph import model as graph
 
@@ -154,8 +158,10 @@ class Model:
         DataFrame or tuple[DataFrame, DataFrame]
             The visits of a GLMM, or the visits and the subjects of a joint model, ready to build the same model on.
         """
-        rng, theta = np.random.default_rng(random_seed), to_theta(self._likelihood, parameters)
-        table, spec = self._problem.prior_table, self._likelihood.spec
+        rng = np.random.default_rng(random_seed)
+        theta = to_theta(self._likelihood, parameters)
+        table = self._problem.prior_table
+        spec = self._likelihood.spec
         drawn = np.flatnonzero(np.isnan(theta))
         theta[drawn] = rng.normal(0, table.arguments[drawn, 1] * theta[table.parent[drawn]])
         b = None
@@ -174,11 +180,11 @@ class Model:
         subject's ``event_time`` and ``event_cause``, which is 0 if censored and otherwise counts the causes from 1.
         """
         groups.check_prior_draws(self._problem, draws)
-        likelihood, cohort, rng = self._likelihood, self._cohort, np.random.default_rng(random_seed)
-        thetas, simulator = (
-            draw_priors(likelihood, self._problem.priors, rng, draws),
-            Simulator(likelihood, cohort),
-        )
+        likelihood = self._likelihood
+        cohort = self._cohort
+        rng = np.random.default_rng(random_seed)
+        thetas = draw_priors(likelihood, self._problem.priors, rng, draws)
+        simulator = Simulator(likelihood, cohort)
         b = simulator.effects(thetas, rng).reshape(1, draws, len(cohort), -1)
         prior = groups.parameters(likelihood, report(likelihood, thetas[None]))
         prior["b"] = label_effects(likelihood.spec, cohort, b)

@@ -23,8 +23,10 @@ from bayesjm.summaries.shrinkage import extreme_table, modes, shrinkage_table, u
 
 class PlugIn:
     def __init__(self, estimates: Estimates) -> None:
-        self._estimates, self._problem = estimates, estimates.maximum.surface.problem
-        self._theta, self._likelihood = estimates.maximum.theta, estimates.likelihood
+        self._estimates = estimates
+        self._problem = estimates.maximum.surface.problem
+        self._theta = estimates.maximum.theta
+        self._likelihood = estimates.likelihood
 
     @cached_property
     def _plugged(self) -> Posterior:
@@ -43,7 +45,8 @@ class PlugIn:
             conditional ``mean`` and ``sd``. Where b is not normal there may be several modes, and that column is left
             out.
         """
-        fitted, spec = self._problem.marginal(self._theta), self._likelihood.spec
+        fitted = self._problem.marginal(self._theta)
+        spec = self._likelihood.spec
         keys = pd.MultiIndex.from_product([self._problem.cohort.ids, spec.effects], names=["id", "effect"])
         columns = {"mode": fitted.modes[:, 0]} if spec.distribution == "normal" else {}
         columns |= {"mean": fitted.mean, "sd": np.sqrt(np.diagonal(fitted.covariance, axis1=1, axis2=2))}
@@ -51,7 +54,8 @@ class PlugIn:
 
     def shrinkage(self) -> pd.DataFrame:
         """As `Fit.shrinkage`, without the columns of the full posterior."""
-        table, theta = shrinkage_table(self._problem, self._theta), self._theta.copy()
+        table = shrinkage_table(self._problem, self._theta)
+        theta = self._theta.copy()
         if absent := [self._likelihood.layout.sd[k] for k in self._estimates.zero]:
             theta[absent] = self._estimates.space.start[absent]  # no multiple of an SD of 0 makes a flat prior
             estimate, se = (values.ravel() for values in unpooled(self._problem, theta))
@@ -71,7 +75,8 @@ class PlugIn:
 
     def ratios(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
         """As `Fit.ratios`: rate, odds and hazard ratios, with ``estimate`` and the Wald ``lower`` and ``upper``."""
-        keys, estimates = effects.ratios(self._plugged)[0], self._estimates
+        keys = effects.ratios(self._plugged)[0]
+        estimates = self._estimates
         place = {quantity.key: k for k, quantity in enumerate(estimates.quantities)}
         places = [place[key] for key in zip(keys["part"], keys["term"], strict=True)]
         with np.errstate(over="ignore"):
@@ -81,7 +86,8 @@ class PlugIn:
     def residuals(self, kind: str = "response", *, marker: str | None = None, random_seed: Seed = None) -> pd.DataFrame:
         """As `Fit.residuals`, at the conditional modes, in the one column ``residual``."""
         steps.require_choice("kind", kind, residuals.MARKER_KINDS + residuals.EVENT_KINDS)
-        target, rng = subject_target(self._plugged, None, None), np.random.default_rng(random_seed)
+        target = subject_target(self._plugged, None, None)
+        rng = np.random.default_rng(random_seed)
         pieces: Iterable[residuals.Piece]
         if kind in residuals.EVENT_KINDS:
             if marker is not None:
@@ -112,13 +118,16 @@ class PlugIn:
             ``se``, and ``lower`` and ``upper``, formed on the link scale. ``"subject"`` is at the conditional mode and
             has no interval: `Fit.predict` gives one that allows for both θ and b_i.
         """
-        spec, z = self._likelihood.spec, critical_value(ci_prob)
+        spec = self._likelihood.spec
+        z = critical_value(ci_prob)
         steps.require_choice("random_effects", random_effects, ("subject", "marginal", "zero"))
         steps.require_choice("scale", scale, ("response", "link"))
-        name, markers = str(random_effects), choose_markers(spec, marker)
+        name = str(random_effects)
+        markers = choose_markers(spec, marker)
         known = self._problem.cohort if name == "subject" else None
         rows = read_rows(spec, new, markers=markers, need_id=name == "subject", known=known)
-        keys, tables = steps.key_columns(spec, new, rows), []
+        keys = steps.key_columns(spec, new, rows)
+        tables = []
         for k in markers:
 
             def values(target: Target, k: int = k) -> np.ndarray:
@@ -136,7 +145,8 @@ class PlugIn:
 
 
 def _interval(estimate: np.ndarray, se: np.ndarray, z: float, link_name: str) -> dict[str, np.ndarray]:
-    link, step = LINKS[link_name], 1e-5
+    link = LINKS[link_name]
+    step = 1e-5
     with np.errstate(all="ignore"):
         eta = link.apply(estimate)
         slope = 1 if link_name == "identity" else (link.inverse(eta + step) - link.inverse(eta - step)) / (2 * step)

@@ -32,12 +32,14 @@ class Adjustment:
 
         `leads` are the few directions that get quadratic terms, as far as they are part of the score.
         """
-        count, terms = len(values), [self.linear]
+        count = len(values)
+        terms = [self.linear]
         leads = _whiten(self.linear @ (self.linear.T @ _standardise(leads)))
         if count >= _FEWEST_FOR_CURVES:
             first, second = np.triu_indices(leads.shape[1])
             terms += [leads[:, first] * leads[:, second], self.length]
-        basis, centred = _whiten(np.column_stack(terms)) / np.sqrt(count), values - values.mean(axis=0)
+        basis = _whiten(np.column_stack(terms)) / np.sqrt(count)
+        centred = values - values.mean(axis=0)
         residual = centred - basis @ (basis.T @ centred)
         free = np.sum(residual**2, axis=0) > floor * np.sum(centred**2, axis=0)
         spread = np.sqrt(np.maximum(1 - 1 / count - np.sum(basis**2, axis=1, keepdims=True), 1e-3))  # for leverage

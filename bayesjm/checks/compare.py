@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from bayesjm import html
 from bayesjm.checks import ranks
 from bayesjm.checks.adjust import FLOOR, Adjustment
 from bayesjm.checks.replicates import Key, Measured
-from bayesjm.report import html
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -88,7 +88,8 @@ class Comparison:
 
     def band(self, *, simultaneous: bool = True) -> pd.DataFrame:
         """A row for each point, with a 95% band."""
-        observed, replicates = self.values[0], self.values[1:]
+        observed = self.values[0]
+        replicates = self.values[1:]
         lower, upper = np.quantile(replicates, [0.025, 0.975], axis=0)
         if simultaneous:
             lower, upper = ranks.envelope(self.values)
@@ -147,7 +148,9 @@ class Check:
     _about: str  # the name of the summary's second level
 
     def __init__(self, measured: Measured, rules: Mapping[str, Rule], *, adjust: bool, seed: int) -> None:
-        self._measured, self._rules, self._seed = measured, rules, seed
+        self._measured = measured
+        self._rules = rules
+        self._seed = seed
         self._adjustment = Adjustment(measured.score) if adjust else None
         self._comparisons = compare(measured, rules, self._adjustment)
         self._tests = {key: each for key, each in self._comparisons.items() if each.rule.tested}
@@ -217,10 +220,8 @@ class Check:
         """Each statistic's and then the whole set's. The regression adds to the binomial error, so resample both."""
         pairs = [(each.p_value, each.rule.alternative) for each in self._tests.values()] + [(self.p_value, "greater")]
         binomial = [ranks.monte_carlo_error(p, self.replicates, alternative) for p, alternative in pairs]
-        rules, rng = (
-            {name: rule for name, rule in self._rules.items() if rule.tested},
-            np.random.default_rng(self._seed),
-        )
+        rules = {name: rule for name, rule in self._rules.items() if rule.tested}
+        rng = np.random.default_rng(self._seed)
         resampled = []
         for _ in range(_RESAMPLES):
             measured = self._measured.take(np.append(0, 1 + rng.integers(self.replicates, size=self.replicates)))

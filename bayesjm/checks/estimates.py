@@ -37,7 +37,8 @@ class Estimates:
         out = np.full((2, self.residual.shape[1], len(self.cohort)), np.nan)
         for k, residual in enumerate(self.residual.T):
             seen = ~np.isnan(residual)
-            subject, residual = self.cohort.subject[seen], residual[seen]
+            subject = self.cohort.subject[seen]
+            residual = residual[seen]
             visits = np.bincount(subject, minlength=len(self.cohort))
             for power, values in enumerate((residual, residual**2)):
                 np.divide(np.bincount(subject, values, len(visits)), visits, out=out[power, k], where=visits > 0)
@@ -55,7 +56,8 @@ class Estimates:
 
     def leads(self, effect: int) -> np.ndarray:
         """(data set, direction): where a refit would move an effect's centre and SD, and its marker's dispersion."""
-        mean, auxiliary = self.mean[..., effect], self.likelihood.layout.markers[self.marker(effect)].auxiliary
+        mean = self.mean[..., effect]
+        auxiliary = self.likelihood.layout.markers[self.marker(effect)].auxiliary
         moments = mean.mean(axis=1), np.mean(mean**2 + self.variance[..., effect], axis=1)
         return np.column_stack([*moments, self.score[:, auxiliary]])
 
@@ -98,9 +100,11 @@ def _piece(
 
 
 def _residuals(likelihood: Likelihood, cohort: Cohort, rows: Rows, theta: np.ndarray, b: np.ndarray) -> np.ndarray:
-    eta, out = linear_predictor(rows, theta, b), np.full_like(cohort.y, np.nan)
+    eta = linear_predictor(rows, theta, b)
+    out = np.full_like(cohort.y, np.nan)
     for k, marker in enumerate(likelihood.spec.markers):
-        own, family = slice(rows.start[k, 0], rows.start[k, -1]), FAMILIES[marker.family]
+        own = slice(rows.start[k, 0], rows.start[k, -1])
+        family = FAMILIES[marker.family]
         arguments = likelihood.inverse_link(k, eta[own]), rows.n[own], *likelihood.auxiliary(k, theta)
         scale = 1.0 if marker.link == "identity" else np.sqrt(np.maximum(family.variance(*arguments), 1e-300))
         out[~np.isnan(cohort.y[:, k]), k] = (rows.y[own] - family.mean(*arguments)) / scale
@@ -109,7 +113,8 @@ def _residuals(likelihood: Likelihood, cohort: Cohort, rows: Rows, theta: np.nda
 
 def _density(likelihood: Likelihood, rows: Rows, theta: np.ndarray, fitted: Conditional, w: np.ndarray) -> np.ndarray:
     """(subject, point), of w · b. One too narrow for the grid is widened in a way that leaves N(0, 1) as it is."""
-    spec, sd = likelihood.spec, np.sqrt(w @ fitted.distribution.covariance @ w)
+    spec = likelihood.spec
+    sd = np.sqrt(w @ fitted.distribution.covariance @ w)
     mean = fitted.mean @ w[:, None] / sd
     variance = _variances(w[None], fitted.covariance) / sd**2
     narrow = variance < _STEP**2
@@ -123,7 +128,8 @@ def _density(likelihood: Likelihood, rows: Rows, theta: np.ndarray, fitted: Cond
 
 def _on_line(rows: Rows, theta: np.ndarray, fitted: Conditional, w: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The conditional density of w · b, with the rest of b integrated out as if it were normal given it."""
-    mean, covariance = fitted.mean, fitted.covariance
+    mean = fitted.mean
+    covariance = fitted.covariance
     variance = np.maximum(_variances(w[None], covariance), 1e-300)
     # E[b | w · b = value] = mean + Cov(b) w / Var(w · b) × (value - w · mean)
     b = mean[..., None] + (covariance @ w / variance)[..., None] * (values - mean @ w[:, None])[:, None]

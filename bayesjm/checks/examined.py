@@ -24,7 +24,9 @@ class Examined:
 
     @classmethod
     def of(cls, spec: Spec, cohort: Cohort) -> "Examined":
-        labels, weights, markers = [], [], []
+        labels = []
+        weights = []
+        markers = []
         identity = np.eye(len(spec.effects))
         first = 0
         for k, marker in enumerate(spec.markers):

@@ -120,8 +120,10 @@ class Checks(Posterior):
         bins
             The most intervals to cut it into, with about equally many visits in each.
         """
-        rng, workers = np.random.default_rng(random_seed), Workers(cores, executor, progressbar)
-        problem, thetas = self._problem, self._replicate_thetas(replicates, rng)
+        rng = np.random.default_rng(random_seed)
+        workers = Workers(cores, executor, progressbar)
+        problem = self._problem
+        thetas = self._replicate_thetas(replicates, rng)
         return check_observations(problem, self._theta_mean, thetas, rng, workers, time=time, bins=bins, visits=visits)
 
     def _replicate_thetas(self, replicates: int, rng: np.random.Generator) -> np.ndarray:

@@ -55,7 +55,8 @@ def check_observations(
     """`theta` is the estimate, and `thetas` has a draw for each replicate."""
     if not (isinstance(bins, Integral) and bins >= 2):
         raise ValueError(f"bins must be a whole number, at least 2, not {bins!r}.")
-    likelihood, cohort = problem.likelihood, problem.cohort
+    likelihood = problem.likelihood
+    cohort = problem.cohort
     measure = Observations(likelihood, cohort, time, bins)
     simulator = Simulator(likelihood, cohort, visits)
     measured = replicate(problem, simulator, measure, theta, thetas, rng, workers)
@@ -141,7 +142,8 @@ class ObservationCheck(Check):
 
     def __init__(self, measure: Observations, measured: Measured, visits: str, seed: int) -> None:
         self._visits = visits
-        self._measure, self._spec = measure, measure.likelihood.spec
+        self._measure = measure
+        self._spec = measure.likelihood.spec
         self._markers = {marker.name: k for k, marker in enumerate(self._spec.markers)}
         values = {
             key: np.where(np.isnan(each), np.nanmean(each, axis=0), each) for key, each in measured.values.items()

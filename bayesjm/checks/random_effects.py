@@ -62,7 +62,8 @@ def check_random_effects(
         theta, measured = refit(problem, simulator, measure, theta, len(thetas), rng, workers)
     else:
         measured = replicate(problem, simulator, measure, theta, thetas, rng, workers)
-    failures, seed = len(thetas) + 1 - len(measured.score), int(rng.integers(2**63))
+    failures = len(thetas) + 1 - len(measured.score)
+    seed = int(rng.integers(2**63))
     return RandomEffectsCheck(
         problem, theta, measure, measured, rules, method, failures, reading.visits(simulator), seed
     )
@@ -111,8 +112,12 @@ class RandomEffectsCheck(Check):
         visits: str,
         seed: int,
     ) -> None:
-        self._problem, self._theta, self._measure, self._failures = problem, theta, measure, failures
-        self._labels, self.method = measure.examined.labels, method
+        self._problem = problem
+        self._theta = theta
+        self._measure = measure
+        self._failures = failures
+        self._labels = measure.examined.labels
+        self.method = method
         self._visits = visits
         # A skewed distribution may have next to no mass at one end of the grid, and nothing can be judged there.
         curves = {key: values for key, values in measured.values.items() if key[0] == "gradient"}
@@ -123,7 +128,8 @@ class RandomEffectsCheck(Check):
     @property
     def reading(self) -> list[str]:
         """Paragraphs on what the check does and does not show. They name no subject."""
-        spec, options = self._problem.likelihood.spec, self._measure
+        spec = self._problem.likelihood.spec
+        options = self._measure
         grids = {label: GRID[points] for label, points in self._points.items()}
         model = f"the fitted model, with its {reading.SHAPES[spec.distribution]}"
         return [
@@ -164,7 +170,8 @@ class RandomEffectsCheck(Check):
         known = self._problem.likelihood.spec.distribution == "normal" and self._problem.entry_rows is None
         bands = []
         for label, sd in zip(self._labels, self._effects[0].estimates.sd, strict=True):
-            band, grid = self._comparisons["gradient", label].band(), GRID[self._points[label]]
+            band = self._comparisons["gradient", label].band()
+            grid = GRID[self._points[label]]
             band = band.div(stats.norm.pdf(grid) if known else band["expected"], axis=0)
             bands.append(band.set_index(pd.Index(sd * grid, name="b")))
         return self._stack(bands)
@@ -178,10 +185,12 @@ class RandomEffectsCheck(Check):
         """
         if not (isinstance(top, Integral) and top > 0):
             raise ValueError(f"top must be a positive whole number, not {top!r}.")
-        rows, estimates = [], self.estimates()
+        rows = []
+        estimates = self.estimates()
         for (name, label), test in self._tests.items():
             if test.flagged or not flagged_only:
-                parts, own = self._parts(name, label, test), estimates.get(label, estimates.iloc[:, 0] * np.nan)
+                parts = self._parts(name, label, test)
+                own = estimates.get(label, estimates.iloc[:, 0] * np.nan)
                 first = [i for i in np.argsort(-parts, kind="stable")[:top] if parts[i] > 0]
                 rows += [(name, label, own.index[i], own.iloc[i], parts[i]) for i in first]
         return pd.DataFrame(rows, columns=["statistic", "effect", "id", "estimate", "contribution"])
@@ -216,6 +225,7 @@ class RandomEffectsCheck(Check):
         if name != "gradient":
             return sign * effect.parts(name, self._measure.chosen[name])
         # Each point at which mass is missing shares its part of the statistic among the subjects who may lie there.
-        density, weight = effect.estimates.density[0, :, effect.index][:, self._points[label]], test.values.mean(axis=0)
+        density = effect.estimates.density[0, :, effect.index][:, self._points[label]]
+        weight = test.values.mean(axis=0)
         missing = np.maximum(test.z[0], 0) ** 2 * weight / weight.sum()
         return density @ (missing / np.maximum(density.sum(axis=0), 1e-300))

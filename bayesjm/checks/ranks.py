@@ -61,7 +61,8 @@ def _sided(upper: np.ndarray, lower: np.ndarray, alternative: str) -> np.ndarray
 
 def _upper_depths(values: np.ndarray) -> np.ndarray:
     """The rank from the top. The first is carried on by an exponential tail fitted to the next tenth."""
-    rank, ordered = stats.rankdata(-values, "max", axis=0), np.sort(values, axis=0)
+    rank = stats.rankdata(-values, "max", axis=0)
+    ordered = np.sort(values, axis=0)
     tail = ordered[-max(len(values) // 10, 4) : -1]
     excess = (ordered[-1] - ordered[-2]) / np.maximum(np.mean(tail[1:] - tail[0], axis=0), 1e-100)
     return np.where(rank == 1, np.exp(-np.minimum(excess, 500)), rank)

@@ -32,7 +32,8 @@ _DIRECTIONS = {  # for a low value and for a high one
         "residuals spread more among the high estimates",
     ),
 }
-_FEW_SUBJECTS, _FEW_EFFECTIVE = 50, 30
+_FEW_SUBJECTS = 50
+_FEW_EFFECTIVE = 30
 
 
 def verdict(check: Check, tests: Tests, model: str, refitted: bool = False) -> str:
@@ -84,7 +85,8 @@ def _gradient(test: Comparison, grid: np.ndarray) -> str:
 
 
 def _tail_count(test: Comparison, multiple: float) -> str:
-    observed, expected = int(test.values[0, 0]), np.floor(test.values[1:, 0]).mean()
+    observed = int(test.values[0, 0])
+    expected = np.floor(test.values[1:, 0]).mean()
     if abs(observed - expected) < 0.5:  # the tie-break decided it
         side = "further out" if test.high else "further in"
         return f"the count beyond {multiple:g} SD is as expected, but the next estimate lies {side} than is usual"
@@ -119,9 +121,12 @@ def _remedies(tests: Tests) -> list[str]:
 
 def sight(labels: Sequence[str], estimates: Estimates) -> list[str]:
     """How little the check can see. Shrinkage scales a skewness by about the reliability to the power 3/2."""
-    between, within = estimates.mean[0].var(axis=0), estimates.variance[0].mean(axis=0)
-    reliability, subjects = between / (between + within), estimates.mean.shape[1]
-    effective, sentences = subjects * reliability**3, []
+    between = estimates.mean[0].var(axis=0)
+    within = estimates.variance[0].mean(axis=0)
+    reliability = between / (between + within)
+    subjects = estimates.mean.shape[1]
+    effective = subjects * reliability**3
+    sentences = []
     if subjects < _FEW_SUBJECTS:
         sentences.append(f"With only {subjects} subjects, this check sees little but gross departures.")
     for label, share, worth in zip(labels, reliability, effective, strict=True):

@@ -46,7 +46,9 @@ def refit(
 def _batch(
     problem: Problem, simulator: Simulator, space: Space, measure: Measure, task: tuple[np.ndarray, int]
 ) -> list[Measured]:
-    rng, rule, parts = np.random.default_rng(task[1]), rule_for(problem.likelihood, "rough"), []
+    rng = np.random.default_rng(task[1])
+    rule = rule_for(problem.likelihood, "rough")
+    parts = []
     for theta in task[0]:
         cohort = simulator.records(theta[None], rng)
         best = maximise(problem.with_cohort(cohort), rule, theta, space=space)

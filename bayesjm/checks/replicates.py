@@ -54,7 +54,8 @@ class Workers:
         """Call `function` on each batch of `size` rows of `thetas`, paired with a seed."""
         batches = [thetas[lo : lo + size] for lo in range(0, len(thetas), size)]
         tasks = zip(batches, rng.integers(2**63, size=len(batches)), strict=True)
-        cores, results = self.cores or min(parallel.available_cores(), max(_IN_MEMORY // rows, 2)), []
+        cores = self.cores or min(parallel.available_cores(), max(_IN_MEMORY // rows, 2))
+        results = []
         with parallel.progress(len(thetas), "Replicates", self.progressbar) as bar:
             for batch, result in zip(batches, parallel.run(function, tasks, self.executor, cores), strict=True):
                 results.append(result)
@@ -72,7 +73,8 @@ def replicate(
     workers: Workers,
 ) -> Measured:
     """Measure at `theta` the observed data, which come first, and a replicate for each row of `thetas`."""
-    observed, rows = measure(problem.cohort, theta, 1), len(problem.rows.y)
+    observed = measure(problem.cohort, theta, 1)
+    rows = len(problem.rows.y)
     batch = partial(_batch, simulator, measure, theta)
     size = max((1 + 3 * bool(problem.likelihood.spec.event)) * _BATCH // rows, 1)  # a hazard needs many designs
     return Measured.join([observed, *workers.run(batch, thetas, size, rows, rng)])

@@ -20,8 +20,10 @@ type Request = str | Function | Sequence[str | Function] | Mapping[str, str | Fu
 
 DEFAULT = "tail_count", "skewness", "residual_by_group", "gradient"
 NAMES = *DEFAULT, "kurtosis", "spread", "correlation", "residual_spread_by_group"
-QUANTILES, GROUP_MEANS = "_quantiles", "_group_means"  # measured for the plots, and not tested
-_QUANTILE_POINTS, _CANDIDATES = 80, 100
+QUANTILES = "_quantiles"
+GROUP_MEANS = "_group_means"  # measured for the plots, and not tested
+_QUANTILE_POINTS = 80
+_CANDIDATES = 100
 
 
 def read_statistics(request: Request | None, effects: int) -> dict[str, Function | None]:
@@ -113,15 +115,18 @@ class Effect:
 
     def parts(self, name: str, function: Function | None) -> np.ndarray:
         """(subject,) for the first data set: how much each subject raises a statistic other than the gradient."""
-        b, z = self.b[0], self.z[0]
+        b = self.b[0]
+        z = self.z[0]
         if function is not None:  # leave out, in turn, the subjects furthest from the centre
-            parts, whole = np.zeros(len(b)), float(function(b.copy()))
+            parts = np.zeros(len(b))
+            whole = float(function(b.copy()))
             for i in np.argsort(-np.abs(z))[:_CANDIDATES]:
                 parts[i] = whole - float(function(np.delete(b, i)))
             return parts
         if name.startswith("residual"):
             power = 1 if name == "residual_by_group" else 2
-            shares, weights = self.group_parts(power)[:, 0], self.group_weights[:, 0]
+            shares = self.group_parts(power)[:, 0]
+            weights = self.group_weights[:, 0]
             shares -= weights * shares.sum() / self.groups
             return shares[-1] - shares[0]
         if name == "tail_count":
@@ -145,7 +150,8 @@ class Statistics:
     groups: int
 
     def __call__(self, cohort: Cohort, theta: np.ndarray, count: int) -> Measured:
-        effects, labels = self.effects(cohort, theta, count), self.examined.labels
+        effects = self.effects(cohort, theta, count)
+        labels = self.examined.labels
         values: dict[Key, np.ndarray] = {}
         for name, function in self.chosen.items():
             if name == "correlation":

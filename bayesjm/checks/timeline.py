@@ -35,11 +35,13 @@ class Timeline:
 def intervals(time: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
     """The edges between at most `bins` intervals that hold about equally many of the times, and the mean in each."""
     time = np.sort(time)
-    values, bins = np.unique(time), min(bins, max(len(time) // _FEWEST_VISITS, 2))
+    values = np.unique(time)
+    bins = min(bins, max(len(time) // _FEWEST_VISITS, 2))
     # Cut halfway between observed values, so that the visits of one scheduled time stay together.
     edges = (values[1:] + values[:-1]) / 2
     if len(values) > bins:
-        below, wanted = np.searchsorted(time, edges), np.arange(1, bins) * len(time) / bins
+        below = np.searchsorted(time, edges)
+        wanted = np.arange(1, bins) * len(time) / bins
         edges = edges[np.unique([np.argmin(np.abs(below - each)) for each in wanted])]
     where = np.searchsorted(edges, time)
     return edges, np.bincount(where, time) / np.bincount(where)

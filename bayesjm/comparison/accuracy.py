@@ -70,7 +70,8 @@ class Accuracy(pd.DataFrame):
         """
         _require_whole("groups", groups, 1)
         keys = [key for key in ("fit", "cause") if key in self.predictions]
-        causes, tables = list(self.predictions["cause"].unique()), {}
+        causes = list(self.predictions["cause"].unique())
+        tables = {}
         for key, rows in self.predictions.groupby(keys, sort=False):
             cause = 1 + causes.index(key[-1])
             alike = self._alike[rows.index]
@@ -94,7 +95,8 @@ def assess(
     first = fits["this"]
     horizon = read_horizon(first, horizon, landmark)
     _check_options(fits, options)
-    event, causes = first._likelihood.hazard.event, list(first._likelihood.hazard.event.causes)
+    event = first._likelihood.hazard.event
+    causes = list(first._likelihood.hazard.event.causes)
     at_risk = [_at_risk(fit, history, event_data, landmark, options) for fit in fits.values()]
     cohort = at_risk[0][0]
     if not _same_records(cohort, at_risk[-1][0]):
@@ -106,7 +108,8 @@ def assess(
     question = Question(landmark, horizon, options.draws, dynamic.shared_seed(rng), options.progressbar)
     fold = None if options.folds is None else assign_folds(first._cohort, options.folds, rng)
     paired = choose_pairs(outcomes, len(causes), question.seed)
-    results, measurements = [], []
+    results = []
+    measurements = []
     for fit, (records, position) in zip(fits.values(), at_risk, strict=True):
         known = up_to(fit, records, landmark)
         measurements.append(count_measurements(known))
@@ -135,7 +138,8 @@ def assess(
 
 def _check_options(fits: dict[str, Posterior], options: Options) -> None:
     """Refuse now what would otherwise fail after the refits."""
-    first, other = fits["this"], fits.get("versus", fits["this"])
+    first = fits["this"]
+    other = fits.get("versus", fits["this"])
     if not isinstance(other, Posterior):
         raise TypeError(f"versus must be another fit, not {type(other).__name__}.")
     causes = [fit._likelihood.hazard.event.causes for fit in (first, other)]
@@ -147,7 +151,8 @@ def _check_options(fits: dict[str, Posterior], options: Options) -> None:
     for fit in fits.values():
         dynamic.require_memory(fit, 1, 1, options.draws, summary=True)
     summarise(np.zeros((2, 0)), options.ci_prob)
-    leave_out, folds = flag("leave_out", options.leave_out), options.folds
+    leave_out = flag("leave_out", options.leave_out)
+    folds = options.folds
     if folds is None:
         return
     if not leave_out:
@@ -218,7 +223,8 @@ def _count_events(outcomes: Outcomes, causes: list[str], landmark: float, horizo
 
 def _table(scores: np.ndarray, fits: list[str], causes: list[str], ci_prob: float) -> pd.DataFrame:
     if len(fits) > 1:
-        scores, fits = np.concatenate([scores, scores[:, :1] - scores[:, 1:]], axis=1), [*fits, "difference"]
+        scores = np.concatenate([scores, scores[:, :1] - scores[:, 1:]], axis=1)
+        fits = [*fits, "difference"]
     rows = []
     for estimate, *resampled in scores.reshape(len(scores), -1).T:
         defined = np.array(resampled)[np.isfinite(resampled)]  # a resample with no case has no AUC

@@ -14,8 +14,10 @@ from bayesjm.kernels.integral import Rule
 from bayesjm.likelihood.conditional import rule_for
 from bayesjm.parallel import progress, run
 
-_TRIAL_DRAWS, _TRIAL_SUBJECTS = 6, 500
-_WORK, _NUMBERS = 5e9, 2**25  # evaluations of a row at a point, and log-likelihoods held, before draws are thinned
+_TRIAL_DRAWS = 6
+_TRIAL_SUBJECTS = 500
+_WORK = 5e9  # evaluations of a row at a point, before draws are thinned
+_NUMBERS = 2**25  # log-likelihoods held, before draws are thinned
 _TASK = 2e7  # evaluations in one task
 
 
@@ -38,8 +40,10 @@ def pointwise(
         draws = int(min(max(_WORK / work, 1000), max(_NUMBERS / len(problem.cohort), 400)))
     step = max(theta.shape[0] * theta.shape[1] // draws, 1)
     used = theta[:, ::step]
-    flat, size = used.reshape(-1, theta.shape[-1]), int(np.clip(_TASK // work, 1, 200))
-    values, firsts = np.empty((len(flat), len(problem.cohort))), range(0, len(flat), size)
+    flat = used.reshape(-1, theta.shape[-1])
+    size = int(np.clip(_TASK // work, 1, 200))
+    values = np.empty((len(flat), len(problem.cohort)))
+    firsts = range(0, len(flat), size)
     with progress(len(flat), "Integrating", progressbar) as bar:
         parts = run(partial(log_marginals, problem, rule), (flat[lo : lo + size] for lo in firsts), executor, cores)
         for lo, part in zip(firsts, parts, strict=True):
@@ -62,10 +66,12 @@ def tolerance(subjects: int) -> float:
 
 def choose_rule(problem: Problem, thetas: np.ndarray) -> tuple[Rule, float]:
     """The cheapest rule that agrees with the finest at a few draws, and its error in the sum over subjects."""
-    subjects, likelihood = len(problem.cohort), problem.likelihood
+    subjects = len(problem.cohort)
+    likelihood = problem.likelihood
     if subjects > _TRIAL_SUBJECTS:
         problem = problem.with_cohort(problem.cohort.take(np.linspace(0, subjects - 1, _TRIAL_SUBJECTS).astype(int)))
-    trial, fine = thetas[np.linspace(0, len(thetas) - 1, _TRIAL_DRAWS).astype(int)], rule_for(likelihood, "fine")
+    trial = thetas[np.linspace(0, len(thetas) - 1, _TRIAL_DRAWS).astype(int)]
+    fine = rule_for(likelihood, "fine")
     best = log_marginals(problem, fine, trial)
     for rule in (rule_for(likelihood, "rough"), rule_for(likelihood)):
         errors = (log_marginals(problem, rule, trial) - best).mean(axis=0)
@@ -88,7 +94,8 @@ def log_priors(problem: Problem, theta: np.ndarray) -> xr.Dataset:
             x = theta[..., place] + sum(weight * theta[..., other] for other, weight in prior.centring)
             if prior.kind == "Beta":
                 x = (x - prior.bounds[0]) / (prior.bounds[1] - prior.bounds[0])
-            own, power = x, 0.0
+            own = x
+            power = 0.0
             if prior.mix:
                 x, power = mixed_sd(problem.likelihood.layout, problem.priors, place, np.moveaxis(theta, -1, 0))
             density = KINDS[prior.kind][2](*prior.arguments).logpdf(x) + special.xlogy(power, own / x)

@@ -81,7 +81,8 @@ def by_weights(
         kept = np.unique(np.concatenate([subjects for pair in paired for subjects in pair]))
         require_draws(posterior, question.draws, len(kept) * (1 + len(paired)) / 2)
     first = _Weighted.of(posterior, known, question, position, kept)
-    risk, pareto_k = first.risk.copy(), first.pareto_k.copy()
+    risk = first.risk.copy()
+    pareto_k = first.pareto_k.copy()
     doubtful = np.flatnonzero(~first.reliable)
     if len(doubtful) and question.draws < len(posterior._thetas):
         every_draw = replace(question, draws=len(posterior._thetas))
@@ -165,8 +166,10 @@ class _Weighted:
         Leaving out a case lowers its own risk, and leaving out a control raises its own. Compared across two
         posteriors, subjects whom the model cannot tell apart would always be in the wrong order: an AUC of 0, not 1/2.
         """
-        i, j = np.searchsorted(self.kept, cases), np.searchsorted(self.kept, controls)
-        weights, weighted = self.weights, self.weights * self.risk_draws[cause]
+        i = np.searchsorted(self.kept, cases)
+        j = np.searchsorted(self.kept, controls)
+        weights = self.weights
+        weighted = self.weights * self.risk_draws[cause]
         # Σ w_i w_j (r_i - r_j) / Σ w_i w_j over the draws
         difference = weighted[:, i].T @ weights[:, j] - weights[:, i].T @ weighted[:, j]
         together = np.sign(np.round(difference / (weights[:, i].T @ weights[:, j]), _DIGITS))

@@ -64,7 +64,9 @@ class LeftOut:
     """Importance weights for every subject's absence."""
 
     def __init__(self, posterior: Posterior, pointwise: Pointwise) -> None:
-        self.posterior, self.pointwise, self.ids = posterior, pointwise, posterior._cohort.ids
+        self.posterior = posterior
+        self.pointwise = pointwise
+        self.ids = posterior._cohort.ids
         values = pointwise.values.reshape(-1, len(self.ids))
         self.size = len(values)
         self.efficiency = efficiency(posterior, self.size)
@@ -92,8 +94,10 @@ class LeftOut:
         if refits:
             before = result.elpd
             for subject, refit in refits.items():
-                result.elpd_i[subject], result.pareto_k[subject] = refit.elpd, 0.0  # as ArviZ's reloo marks them
-            result.elpd, result.se = float(result.elpd_i.sum()), float(np.sqrt(len(k) * result.elpd_i.var(ddof=1)))
+                result.elpd_i[subject] = refit.elpd
+                result.pareto_k[subject] = 0.0  # as ArviZ's reloo marks them
+            result.elpd = float(result.elpd_i.sum())
+            result.se = float(np.sqrt(len(k) * result.elpd_i.var(ddof=1)))
             result.p += before - result.elpd
         left = np.setdiff1d(self.doubtful, list(refits)).astype(int)
         if len(left):
@@ -102,20 +106,25 @@ class LeftOut:
                 "Pass refit=True to refit the model without each.",
                 stacklevel=3,
             )
-        result.warning, result.quadrature_error = bool(len(left)), self.pointwise.error
+        result.warning = bool(len(left))
+        result.quadrature_error = self.pointwise.error
         result.refitted = self.ids[sorted(refits)].tolist()
         return result
 
     def influence(self, refits: dict[int, Refit]) -> pd.DataFrame:
-        posterior, known = self.posterior, quantities(self.posterior._likelihood)
+        posterior = self.posterior
+        known = quantities(self.posterior._likelihood)
         shown = [quantity.shown for quantity in known]
         everything = posterior._reported[..., shown]
-        mean, sd = everything.mean(axis=(0, 1)), everything.std(axis=(0, 1), ddof=1)
+        mean = everything.mean(axis=(0, 1))
+        sd = everything.std(axis=(0, 1), ddof=1)
         shift, mcse = self._shifts(everything[:, :: self.pointwise.step].reshape(self.size, -1))
-        reliable, refitted = self.k <= self.good_k, np.isin(np.arange(len(self.ids)), list(refits))
+        reliable = self.k <= self.good_k
+        refitted = np.isin(np.arange(len(self.ids)), list(refits))
         own_error = sd / np.sqrt(posterior._diagnosis.table["ess_bulk"].to_numpy()[shown])
         for subject, refit in refits.items():
-            shift[subject], mcse[subject] = refit.mean[shown] - mean, np.hypot(refit.mcse[shown], own_error)
+            shift[subject] = refit.mean[shown] - mean
+            mcse[subject] = np.hypot(refit.mcse[shown], own_error)
             reliable[subject] = refit.usable
 
         keys = summary_index(known)[shown].to_frame(index=False)
@@ -132,19 +141,24 @@ class LeftOut:
 
         Both means come from the same draws, so most of their noise cancels. A draw x adds w (x - shift) - x / size.
         """
-        x, width = draws - draws.mean(axis=0), max(CHUNK // self.size, 1)
+        x = draws - draws.mean(axis=0)
+        width = max(CHUNK // self.size, 1)
         shift, variance = np.empty((2, len(self.ids), x.shape[1]))
         for lo in range(0, len(self.ids), width):
             weights = special.softmax(self.log_weights[:, lo : lo + width], axis=0).T
-            excess, own = weights - 1 / self.size, weights @ x
+            excess = weights - 1 / self.size
+            own = weights @ x
             squares = excess**2 @ x**2 - 2 * own * ((excess * weights) @ x) + own**2 * np.sum(weights**2, 1)[:, None]
-            shift[lo : lo + width], variance[lo : lo + width] = own, np.maximum(squares, 0) / self.efficiency
+            shift[lo : lo + width] = own
+            variance[lo : lo + width] = np.maximum(squares, 0) / self.efficiency
         return shift, np.sqrt(variance)
 
 
 def refit_without(posterior: Posterior, subject: int, seed: int, **options: Any) -> Refit:
     """With the priors and the sampler's settings of the fit."""
-    problem, cohort, settings = posterior._problem, posterior._cohort, posterior._draws.settings
+    problem = posterior._problem
+    cohort = posterior._cohort
+    settings = posterior._draws.settings
     rest = problem.with_cohort(cohort.take(np.delete(np.arange(len(cohort)), subject)))
     draws = nuts.sample(
         rest, replace(settings, thin_effects=settings.draws), np.random.default_rng([seed, subject]), **options

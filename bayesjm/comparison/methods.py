@@ -20,7 +20,8 @@ from bayesjm.likelihood.reported import quantities, summary_index
 from bayesjm.parallel import Seed, progress
 
 _COPIES = 5  # of the (draw, subject) log-likelihoods, that the weights and ArviZ's LOO need at once
-_DEFAULT_NUMBERS, _DEFAULT_DRAWS = 2**25, 400  # by default, `pointwise` holds no more than the larger of these
+_DEFAULT_NUMBERS = 2**25
+_DEFAULT_DRAWS = 400  # by default, `pointwise` holds no more than the larger of these
 
 
 class Comparisons(Posterior):
@@ -100,8 +101,10 @@ class Comparisons(Posterior):
             above `threshold` suggest a conflict of prior and data; the prior's alone, that the data say little.
         """
         self._refuse_additions("prior_sensitivity()")
-        left_out, known = self._left_out(None, None, None, progressbar), quantities(self._likelihood)
-        shown, step = [quantity.shown for quantity in known], left_out.pointwise.step
+        left_out = self._left_out(None, None, None, progressbar)
+        known = quantities(self._likelihood)
+        shown = [quantity.shown for quantity in known]
+        step = left_out.pointwise.step
         groups = {
             "posterior": self._reported[:, ::step, shown],
             "log_likelihood": left_out.pointwise.values.sum(axis=-1, keepdims=True),
@@ -140,7 +143,8 @@ class Comparisons(Posterior):
             raise ValueError(f"draws must be a whole number from {FEWEST_DRAWS} up, not {draws!r}.")
         if len(self._thetas) < FEWEST_DRAWS:
             raise ValueError(f"This needs a fit with at least {FEWEST_DRAWS} draws.")
-        problem, kept = self._problem, self._left_out_by_draws
+        problem = self._problem
+        kept = self._left_out_by_draws
         if not self._diagnosis.usable:
             warnings.warn("The fit has not converged, so neither has this. See diagnose().", ConvergenceWarning, 3)
         if draws not in kept:
@@ -167,7 +171,8 @@ class Comparisons(Posterior):
             return {}
         self._refuse_additions("A refit")
         chosen = left_out.doubtful if isinstance(refit, bool | np.bool_) else match_ids(self._cohort.ids, refit)
-        seed, kept = int(np.random.default_rng(random_seed).integers(2**63)), self._refit_by_subject
+        seed = int(np.random.default_rng(random_seed).integers(2**63))
+        kept = self._refit_by_subject
         keys = [(subject, None if random_seed is None else seed) for subject in np.unique(chosen).tolist()]
         missing = [key for key in keys if key not in kept]
         with progress(len(missing), "Refitting", progressbar and bool(missing)) as bar:

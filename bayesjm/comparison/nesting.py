@@ -41,7 +41,8 @@ class Pair:
     """Two problems on the same data. `visits[k]` pairs the visits of each at which marker k was measured."""
 
     def __init__(self, small: Problem, large: Problem) -> None:
-        self.small, self.large = small.likelihood, large.likelihood
+        self.small = small.likelihood
+        self.large = large.likelihood
         self.theirs = large.cohort
         self.ours, _, markers = aligned(large, small, ("The larger model", "the smaller"))
         if markers != sorted(markers):
@@ -50,7 +51,9 @@ class Pair:
         self.visits = [[_in_order(each, k, shared) for each in (self.ours, self.theirs)] for k in markers]
 
     def difference(self) -> Difference:
-        result, small, large = Difference(), self.small.spec, self.large.spec
+        result = Difference()
+        small = self.small.spec
+        large = self.large.spec
         maps = [self._marker(k, *pair, result) for k, pair in enumerate(zip(small.markers, large.markers, strict=True))]
         self._effects(maps, result)
         if small.event and large.event:
@@ -59,9 +62,11 @@ class Pair:
 
     def cohort(self) -> Cohort:
         """The records with the covariates of both models."""
-        ours, theirs = self.ours, self.theirs
+        ours = self.ours
+        theirs = self.theirs
         mine, other = (np.concatenate(each) for each in zip(*self.visits, strict=True))
-        a, b = ours.frame(mine), theirs.frame(other)
+        a = ours.frame(mine)
+        b = theirs.frame(other)
         if clash := [name for name in a if name in b and not a[name].equals(b[name])]:
             raise DataError(f"The column {clash[0]!r} differs between the models. Build both on the same table.")
         partner = np.full(len(theirs.subject), -1)
@@ -79,17 +84,21 @@ class Pair:
         _require(small.link == large.link, f"the links of {small.name} differ")
         result.boundaries += [f"{name} of {large.name}" for name in _FAMILIES.get(families, [])]
 
-        a, b = self.ours.frame(self.visits[k][0]), self.theirs.frame(self.visits[k][1])
+        a = self.ours.frame(self.visits[k][0])
+        b = self.theirs.frame(self.visits[k][1])
         offsets = small.offset.matrix(a).sum(axis=1), large.offset.matrix(b).sum(axis=1)
         shift = np.where(np.isclose(*offsets, rtol=1e-12, atol=1e-12), 0, offsets[0] - offsets[1])
         _express(
             np.column_stack([small.fixed.matrix(a), shift]), large.fixed.matrix(b), [*small.fixed.columns, "offset"]
         )
-        ours, theirs = _random(small, a), _random(large, b)
+        ours = _random(small, a)
+        theirs = _random(large, b)
         return _express(ours, theirs, [f"random {effect}" for effect in small.effects])
 
     def _effects(self, maps: list[np.ndarray], result: Difference) -> None:
-        small, large, used = self.small.spec, self.large.spec, linalg.block_diag(*maps) != 0
+        small = self.small.spec
+        large = self.large.spec
+        used = linalg.block_diag(*maps) != 0
         needed = used @ _pattern(self.small) @ used.T
         _require(not np.any(needed & ~_pattern(self.large)), "the smaller has a correlation that the larger lacks")
         added = len(large.effects) - len(small.effects)
@@ -120,10 +129,8 @@ class Pair:
             _require(large.baseline == "weibull", "the larger has no Weibull baseline")
         _express(ours, theirs, terms)
         for link in small.links:
-            association, name = (
-                link.association,
-                f"{link.association.kind}({self.small.spec.markers[link.marker].name})",
-            )
+            association = link.association
+            name = f"{link.association.kind}({self.small.spec.markers[link.marker].name})"
             found = [
                 other.association.by
                 for other in large.links
@@ -134,7 +141,8 @@ class Pair:
 
     def _hazard_design(self, likelihood: Likelihood, cohort: Cohort) -> np.ndarray:
         """The baseline's columns and the covariates, at times spread over the subjects' follow-up."""
-        hazard, each = likelihood.hazard, max(2, 4 * _SUBJECTS // len(cohort))
+        hazard = likelihood.hazard
+        each = max(2, 4 * _SUBJECTS // len(cohort))
         subject = np.repeat(np.arange(len(cohort)), each)
         share = np.arange(len(subject)) * 0.6180339887 % 1
         time = cohort.stop[subject] - share * (cohort.stop[subject] - hazard.event.origin)

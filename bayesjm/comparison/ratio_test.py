@@ -105,15 +105,20 @@ def likelihood_ratio_test(
         raise ValueError(f"bootstrap={bootstrap:,} is above the limit of {MAX_BOOTSTRAP:,}. 999 is usual.")
     small, large = sorted((small, large), key=lambda fit: fit.n_parameters)
     pair = Pair(small._problem, large._problem)
-    difference, df = pair.difference(), large.n_parameters - small.n_parameters
+    difference = pair.difference()
+    df = large.n_parameters - small.n_parameters
     if not df:
         raise ValueError("The two are the same model, written in two ways: there is nothing to test.")
     if difference.irregular and not bootstrap:
         raise ValueError(f"No χ² holds here, since {difference.irregular[0]}. Pass bootstrap=999.")
-    statistic, replicates, p, error = _statistic(small, large), np.empty(0), np.nan, np.nan
+    statistic = _statistic(small, large)
+    replicates = np.empty(0)
+    p = np.nan
+    error = np.nan
     if bootstrap:
         task = partial(_replicate, pair.cohort(), small._maximum, large._maximum, bool(difference.irregular))
-        seeds, batches = np.random.default_rng(random_seed).integers(2**63, size=bootstrap), []
+        seeds = np.random.default_rng(random_seed).integers(2**63, size=bootstrap)
+        batches = []
         with progress(bootstrap, "Bootstrap", progressbar) as bar:
             for batch in run(task, np.split(seeds, range(_BATCH, bootstrap, _BATCH)), executor, cores):
                 batches.append(batch)
@@ -124,10 +129,12 @@ def likelihood_ratio_test(
     p_value = p_naive = float(stats.chi2.sf(statistic, df))
     reference = f"χ²({df})"
     if difference.irregular:
-        p_value, reference = p, "the parametric bootstrap"
+        p_value = p
+        reference = "the parametric bootstrap"
     elif difference.boundaries:
         fewer = stats.chi2.sf(statistic, df - 1) if df > 1 else statistic == 0
-        p_value, reference = float(fewer + p_naive) / 2, f"½χ²({df - 1}) + ½χ²({df})"
+        p_value = float(fewer + p_naive) / 2
+        reference = f"½χ²({df - 1}) + ½χ²({df})"
     return LikelihoodRatioTest(
         statistic, df, p_value, reference, p_naive, p, error, replicates, _notes(small, large, difference)
     )
@@ -156,13 +163,12 @@ def _quadrature_error(small: MLFit, large: MLFit) -> float:
 
 
 def _replicate(cohort: Cohort, small: Maximum, large: Maximum, many_peaks: bool, seeds: np.ndarray) -> np.ndarray:
-    simulator, statistics = Simulator(small.surface.problem.likelihood, cohort), np.empty(len(seeds))
+    simulator = Simulator(small.surface.problem.likelihood, cohort)
+    statistics = np.empty(len(seeds))
     for k, seed in enumerate(seeds):
         records = simulator.records(small.theta[None], np.random.default_rng(seed))
-        null, alternative = (
-            _refit(small, records, small.theta),
-            _refit(large, records, None if many_peaks else large.theta),
-        )
+        null = _refit(small, records, small.theta)
+        alternative = _refit(large, records, None if many_peaks else large.theta)
         if alternative < null - _SLACK and not many_peaks:
             alternative = _refit(large, records, None)
         statistics[k] = 2 * (alternative - null)

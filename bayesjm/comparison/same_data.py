@@ -37,7 +37,8 @@ def _subjects(first: Cohort, second: Cohort) -> np.ndarray:
 
 
 def _markers(first: Problem, second: Problem, cohort: Cohort) -> list[int]:
-    ours, theirs = first.likelihood.spec.markers, second.likelihood.spec.markers
+    ours = first.likelihood.spec.markers
+    theirs = second.likelihood.spec.markers
     if len(ours) != len(theirs):
         raise DataError(f"they model {len(ours)} and {len(theirs)} markers. Keep every marker in both.")
     names = [marker.name for marker in theirs]
@@ -45,7 +46,8 @@ def _markers(first: Problem, second: Problem, cohort: Cohort) -> list[int]:
     places = [names.index(marker.name) if same_names else k for k, marker in enumerate(ours)]
     for k, (marker, place) in enumerate(zip(ours, places, strict=True)):
         other = theirs[place]
-        (subject, y, n), (other_subject, other_y, other_n) = _responses(first.cohort, k), _responses(cohort, place)
+        (subject, y, n) = _responses(first.cohort, k)
+        (other_subject, other_y, other_n) = _responses(cohort, place)
         if not np.array_equal(subject, other_subject):
             counts = [np.bincount(each, minlength=len(cohort)) for each in (subject, other_subject)]
             raise DataError(

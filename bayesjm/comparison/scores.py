@@ -60,7 +60,8 @@ def score(
     Every fit is scored on the same resamples, and each resample has censoring weights of its own. `pairs` is
     keyed by fit and cause.
     """
-    size, causes = risk.shape[-1], risk.shape[1]
+    size = risk.shape[-1]
+    causes = risk.shape[1]
     rank = np.array([[np.unique(own, return_inverse=True)[1] for own in fit] for fit in risk])
     out = np.empty((1 + replicates, *risk.shape[:2], len(METRICS)))
     for r in range(1 + replicates):
@@ -75,8 +76,10 @@ def score(
 
 def _metrics(risk: np.ndarray, rank: np.ndarray, case: np.ndarray, weight: np.ndarray) -> tuple[float, float, float]:
     """Whoever is not a case is a control, though it had an event of another cause. Tied risks count as half."""
-    cases, controls = np.bincount(rank, weight * case), np.bincount(rank, weight * ~case)
-    pairs, total = cases.sum() * controls.sum(), weight.sum()
+    cases = np.bincount(rank, weight * case)
+    controls = np.bincount(rank, weight * ~case)
+    pairs = cases.sum() * controls.sum()
+    total = weight.sum()
     brier = weight @ (case - risk) ** 2 / total if total else np.nan
     if not pairs:
         return np.nan, brier, np.nan
@@ -98,8 +101,10 @@ def calibrate(
     for group in range(member.max() + 1):
         subject = np.flatnonzero(member == group)
         own = outcomes.take(subject)
-        weight, case = own.weights(), own.cause == cause
-        observed, interval = np.nan, (np.nan, np.nan)
+        weight = own.weights()
+        case = own.cause == cause
+        observed = np.nan
+        interval = (np.nan, np.nan)
         # The estimate stops short of the horizon if the group's last subject is lost before it.
         if np.isclose(weight.sum(), len(subject)):
             observed = min(weight @ case / len(subject), 1.0)
@@ -111,5 +116,6 @@ def calibrate(
 def _wilson(share: float, size: float, ci_prob: float) -> tuple[float, float]:
     """Unlike a bootstrap's interval, it has a width when a group has no events."""
     k = special.ndtri((1 + ci_prob) / 2) ** 2 / size
-    centre, half = (share + k / 2) / (1 + k), np.sqrt(k * share * (1 - share) + k**2 / 4) / (1 + k)
+    centre = (share + k / 2) / (1 + k)
+    half = np.sqrt(k * share * (1 - share) + k**2 / 4) / (1 + k)
     return float(np.clip(centre - half, 0, share)), float(np.clip(centre + half, share, 1))

@@ -110,8 +110,10 @@ def sensitivity(
         For the risks and for a history. Every fit gets the same random numbers.
     """
     require_fits(fits)
-    first, seed = _reference(fits), int(np.random.default_rng(random_seed).integers(2**63))
-    own, joint = history is None and event_data is None, all(fit._spec.event for fit in fits.values())
+    first = _reference(fits)
+    seed = int(np.random.default_rng(random_seed).integers(2**63))
+    own = history is None and event_data is None
+    joint = all(fit._spec.event for fit in fits.values())
     if not joint and (times is not None or (landmark is not None and own)):
         raise ValueError("landmark and times are for risks, which need every fit to be of a joint model.")
     if new is None and not (own and random_effects in (None, "subject")):
@@ -121,7 +123,8 @@ def sensitivity(
     common = _common_subjects(fits) if own and (new is None or joint) else np.arange(0)
     keys = ["marker", first._spec.group, first._spec.time] if new is None else None
     if new is None:
-        new, random_effects = _last_visits(first, common), "subject"
+        new = _last_visits(first, common)
+        random_effects = "subject"
     shared: dict[str, Any] = {"history": history, "event_data": event_data, "ci_prob": ci_prob, "random_seed": seed}
 
     risks = None

@@ -169,7 +169,8 @@ def distinct(values: pd.Series, where: str) -> tuple[np.ndarray, list[Any]]:
     """Codes, -1 where missing, and the values in use: in a categorical's own order if it is one."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         used = values.array.remove_unused_categories()
-        codes, uniques = used.codes, used.categories.tolist()
+        codes = used.codes
+        uniques = used.categories.tolist()
     else:
         try:
             if values.dtype == object:  # pandas 2.2 compares text only up to a NUL, unless a value is not text
@@ -238,7 +239,8 @@ def _finite(values: np.ndarray, where: str) -> np.ndarray:
 
 
 def _to_numbers(uniques: list[Any], labels: list[str], where: str) -> np.ndarray:
-    out, bad = np.full(len(uniques), np.nan), []
+    out = np.full(len(uniques), np.nan)
+    bad = []
     for position, (value, text) in enumerate(zip(uniques, map(str.strip, labels), strict=True)):
         if _is_number(value):
             out[position] = float(value)

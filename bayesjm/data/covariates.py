@@ -31,7 +31,8 @@ class Covariate:
     @classmethod
     def read(cls, name: str, role: Role, visits: Rows, subjects: Rows | None, ids: pd.Index) -> "Covariate":
         """Where both tables have the column they must agree, and the subject's value fills gaps in its visits."""
-        by_visit, by_subject = np.full(len(visits.subject), np.nan), np.full(len(ids), np.nan)
+        by_visit = np.full(len(visits.subject), np.nan)
+        by_subject = np.full(len(ids), np.nan)
         sources = [rows for rows in (subjects, visits) if rows is not None and name in rows.table]
         read = [(rows, rows.table.read(name, role)) for rows in sources]
         read = [(rows, values) for rows, values in read if not pd.isna(values).all()]

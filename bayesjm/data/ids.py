@@ -17,7 +17,8 @@ _SUMMARIES = {"total", "totals", "subtotal", "grand total", "sum", "mean", "aver
 
 def read_ids(table: Table, name: str) -> pd.Categorical:
     """Each row's id as a label."""
-    values, where = table.raw(name), f"{name!r} in {table.title}"
+    values = table.raw(name)
+    where = f"{name!r} in {table.title}"
     codes, uniques = distinct(values, where)
     exact = 2.0**24 if str(values.dtype).lower() == "float32" else 2.0**53
     if rounded := [value for value in uniques if isinstance(value, float) and abs(value) > exact]:

@@ -121,7 +121,8 @@ def _join(
     if listed.isna().any():
         plan.refuse(plan.group, event_data.where(listed.isna()))
     dropped = int(nameless.sum() + listed.isna().sum())
-    event_data, listed = event_data.take(~listed.isna()), listed[~listed.isna()]
+    event_data = event_data.take(~listed.isna())
+    listed = listed[~listed.isna()]
     labels = pd.Index(sort_labels(listed.categories), dtype=str)
     ids = as_index(list(labels), plan.group, data if len(data) else event_data)
     position = labels.get_indexer(listed.categories)[listed.codes]
@@ -162,7 +163,8 @@ def _select(
     plan: Plan, ids: pd.Index, visits: Rows, subjects: Rows | None, y: np.ndarray, trials: np.ndarray
 ) -> tuple[Cohort, int, int]:
     """The cohort, and the numbers of rows and of subjects dropped for a missing value."""
-    subject, table = visits.subject, visits.table
+    subject = visits.subject
+    table = visits.table
     observed = ~np.isnan(y)
     answered = observed.any(axis=1)
     covariates = {name: Covariate.read(name, role, visits, subjects, ids) for name, role in sorted(plan.roles.items())}
@@ -177,7 +179,9 @@ def _select(
             )
             plan.refuse(name, which(ids, np.flatnonzero(gaps)) + hint)
             complete &= ~gaps
-    entry, stop, cause = np.zeros(len(ids)), np.zeros(len(ids)), np.zeros(len(ids), np.intp)
+    entry = np.zeros(len(ids))
+    stop = np.zeros(len(ids))
+    cause = np.zeros(len(ids), np.intp)
     if plan.survival and complete.any():
         columns = {name: column.decode(column.by_subject[complete]) for name, column in outcome.items()}
         entry[complete], stop[complete], cause[complete] = plan.survival.read(columns, ids[complete], plan.training)
@@ -225,9 +229,12 @@ def _select(
     def stack(values: np.ndarray, fill: float | np.ndarray) -> np.ndarray:
         return np.concatenate([values[keep], np.broadcast_to(fill, (len(extra), *values.shape[1:]))])
 
-    subject, time = stack(subject, extra), stack(time, entry[extra])
+    subject = stack(subject, extra)
+    time = stack(time, entry[extra])
     values = {name: stack(column.by_visit, column.by_subject[extra]) for name, column in changing.items()}
-    y, trials, source = stack(y, np.nan), stack(trials, 1.0), stack(table.rows, -1)
+    y = stack(y, np.nan)
+    trials = stack(trials, 1.0)
+    source = stack(table.rows, -1)
     order = canonical_order(subject, time, [*values.values(), *y.T, *trials.T])
     tied = (np.diff(subject[order]) == 0) & (np.diff(time[order]) == 0)
     for name in sorted(plan.hazard & set(changing)):

@@ -14,7 +14,8 @@ from bayesjm.spec.landmark import snap
 _CALENDAR = 20  # lengths of follow-up: a time 0 further back than this is that of a calendar, not a birth or an onset
 _FEWEST_AT_RISK = 10  # for a step of the Nelson-Aalen estimate to be of use
 _STRAYS = 0.02  # the share of times that may be slips
-_FAR_BEFORE, _FAR_AFTER = 5, 50  # lengths of follow-up from the other times; survival times can have a long tail
+_FAR_BEFORE = 5  # lengths of follow-up from the other times
+_FAR_AFTER = 50  # survival times can have a long tail
 
 
 def weibull_time_zero(cohort: Cohort) -> float:
@@ -110,7 +111,8 @@ def check_units(cohort: Cohort, time: str, stop_name: str) -> None:
             f"{np.median(-until_last_visit):g} or more before they enter. {fix}"
         )
     followed = until_last_visit > 0
-    until_last_visit, until_stop = until_last_visit[followed], until_stop[followed]
+    until_last_visit = until_last_visit[followed]
+    until_stop = until_stop[followed]
     if not followed.any() or (share := np.max(until_last_visit / until_stop)) >= 1 / 4:
         return
     spread = np.ptp(until_last_visit) > 0 and np.ptp(until_stop) > 0

@@ -21,14 +21,16 @@ def check_options(call: Expression) -> None:
     for key, value in options.items():
         if key in ("df", "degree"):
             most = MAX_DF if key == "df" else MAX_DEGREE
-            valid, wanted = type(value) is float and value in range(1, most + 1), f"a whole number from 1 to {most}"
+            valid = type(value) is float and value in range(1, most + 1)
+            wanted = f"a whole number from 1 to {most}"
         elif key in ("knots", "Boundary.knots"):
             points = _points(value)
             valid = all(type(point) is float for point in points) and len(set(points)) == len(points) <= MAX_DF
             valid &= key == "knots" or len(points) == 2
             wanted = f"{'two' if key != 'knots' else f'up to {MAX_DF}'} different numbers, such as c(1, 4)"
         elif key == "raw":
-            valid, wanted = isinstance(value, bool), "TRUE or FALSE"
+            valid = isinstance(value, bool)
+            wanted = "TRUE or FALSE"
         else:
             valid = isinstance(value, bool) or (isinstance(value, float) and (key == "center" or value > 0))
             wanted = "TRUE, FALSE or a number, positive for scale"
@@ -47,7 +49,8 @@ def learn(call: Expression, x: np.ndarray) -> tuple[float, ...]:
     if call.op != "center" and x[0] == x[-1]:
         raise DataError(f"Cannot compute {call.text}: {call.args[0].text} is {x[0]:g} in every row.")
     if call.op in ("center", "scale"):
-        centre, spread = options.get("center", True), options.get("scale", call.op == "scale")
+        centre = options.get("center", True)
+        spread = options.get("scale", call.op == "scale")
         centre = x.mean() if centre is True else centre
         spread = np.sqrt(np.sum((x - centre) ** 2) / (len(x) - 1)) if spread is True else spread or 1
         return float(centre), float(spread)
@@ -76,7 +79,8 @@ def apply(call: Expression, x: np.ndarray, learned: tuple[float, ...]) -> np.nda
         degree = _degree(call)
         if not learned:
             return x ** np.arange(1, degree + 1)[:, None]
-        shifts, norms = learned[:degree], np.array(learned[degree:])
+        shifts = learned[:degree]
+        norms = np.array(learned[degree:])
         powers = [np.zeros_like(x), np.ones_like(x)]
         for k in range(degree):
             powers.append((x - shifts[k]) * powers[-1] - norms[k] / norms[k - 1] * powers[-2])
@@ -121,11 +125,15 @@ def _recurrence(call: Expression, x: np.ndarray) -> tuple[float, ...]:
     degree = _degree(call)
     if np.count_nonzero(np.diff(x)) < degree:
         raise DataError(f"{call.text} needs more than {degree} different values of {call.args[0].text}.")
-    before, current = np.zeros_like(x), np.ones_like(x)
-    shifts, norms = [], [float(len(x))]
+    before = np.zeros_like(x)
+    current = np.ones_like(x)
+    shifts = []
+    norms = [float(len(x))]
     for k in range(degree):
         shifts.append(float(np.sum(x * current**2) / norms[k]))
-        before, current = current, (x - shifts[k]) * current - norms[k] / norms[k - 1] * before
+        following = (x - shifts[k]) * current - norms[k] / norms[k - 1] * before
+        before = current
+        current = following
         norms.append(float(np.sum(current**2)))
     return (*shifts, *norms)
 

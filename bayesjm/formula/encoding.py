@@ -122,7 +122,8 @@ class Design:
                 f"The design would have {size:,} columns, above the limit of {MAX_COLUMNS:,}. "
                 f"{widest.expression.label!r} alone gives {widest.width:,}."
             )
-        names, products = [], []
+        names = []
+        products = []
         for block in blocks:
             for backwards in itertools.product(*(range(reduced, factors[i].width) for i, reduced in block[::-1])):
                 chosen = list(zip(block, backwards[::-1], strict=True))
@@ -229,7 +230,8 @@ class Grouping:
         columns = _read(frame, self.variables)
         if len(self.variables) == 1:
             return _positions(columns[self.name], self.levels, self.name, unseen)
-        rows, keys = np.zeros(len(frame), np.intp), np.zeros(len(self.keys), np.intp)
+        rows = np.zeros(len(frame), np.intp)
+        keys = np.zeros(len(self.keys), np.intp)
         for name, labels in zip(self.variables, zip(*self.keys, strict=True), strict=True):
             own, levels = pd.factorize(np.array(labels, dtype=object))
             position = _positions(columns[name], list(levels), name, unseen)

@@ -127,7 +127,8 @@ def _among(node: Expression, values: Values, wanted: tuple[Any, ...], training: 
         if np.isnan(targets).any():
             raise DataError(f"{node.text} compares numbers ({few(np.ravel(values))}) with text.")
         return np.where(np.isnan(values), np.nan, np.isin(values, targets))
-    levels, names = [label(level) for level in values.categories], [label(value) for value in wanted]
+    levels = [label(level) for level in values.categories]
+    names = [label(value) for value in wanted]
     folded = {fold(name) for name in names}
     if near := [level for level in levels if level not in names and fold(level) in folded]:
         raise DataError(f"{node.text} would not match {few(near)}, which differs only by case, spaces or a final dot.")

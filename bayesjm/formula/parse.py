@@ -8,7 +8,8 @@ from bayesjm.formula import bases
 from bayesjm.formula.syntax import CATEGORIES, Expression, Token, closing, parse_expression, spell, tokenize
 from bayesjm.formula.terms import Terms, check_factor, parse_terms
 
-_PLUS, _ONE = Token("symbol", "+"), Token("number", "1")
+_PLUS = Token("symbol", "+")
+_ONE = Token("number", "1")
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,8 @@ def _bars(tokens: list[Token]) -> list[Bar]:
     if not right:
         return []
     bar, *group = right[0]
-    names, joins = group[::2], [token.text for token in group[1::2]]
+    names = group[::2]
+    joins = [token.text for token in group[1::2]]
     well_formed = len(group) % 2 and all(name.kind in ("name", "quoted") for name in names) and set(joins) <= {":", "/"}
     if len(right) > 1 or not left or not well_formed:
         raise FormulaError(f"Cannot read ({spell(tokens)}). Write (1 + t | id), (1 + t || id) or (1 | centre/id).")

@@ -138,7 +138,9 @@ def tokenize(text: str) -> list[Token]:
         raise FormulaError(f"A formula must be text, such as 'y ~ x + (1 | id)', not {type(text).__name__}.")
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"The formula has {len(text)} characters; the limit is {MAX_LENGTH}.")
-    tokens, position, depth = [], 0, 0
+    tokens = []
+    position = 0
+    depth = 0
     while position < len(text):
         match = _TOKEN.match(text, position)
         if match is None:

@@ -164,7 +164,8 @@ def _size(node: ast.expr, text: str, alone: bool = True) -> int:
         case ast.BinOp(left=left, op=op, right=right):
             if isinstance(left, ast.Name) and ast.dump(left) == ast.dump(right):
                 raise FormulaError(f"In {text!r}, a term crossed with itself is just that term. Write I(t^2).")
-            first, second = _size(left, text, False), _size(right, text, False)
+            first = _size(left, text, False)
+            second = _size(right, text, False)
             size = first * second if isinstance(op, ast.Pow) else first + second
             size += first * second if isinstance(op, ast.Mult) else 0
         case ast.Call(

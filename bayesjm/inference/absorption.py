@@ -19,8 +19,10 @@ from bayesjm.likelihood.hazard_design import Grid, HazardDesign
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.spec.model import HazardLink
 
-_MOST_SUBJECTS, _MOST_CELLS = 3000, 5e6  # that are examined, and of the regression's matrix
-_LEVEL, _SHIFT = 0.005, 1.0  # the test of the shared curves, and the least change of α that matters, in its SEs
+_MOST_SUBJECTS = 3000  # that are examined
+_MOST_CELLS = 5e6  # of the regression's matrix
+_LEVEL = 0.005  # of the test of the shared curves
+_SHIFT = 1.0  # the least change of α that matters, in its SEs
 _PINNED = 2.0  # how many times too precise an interaction may be for want of its margin
 _RIDGE_SD = 5.0  # of a column with a root mean square of 1: it only keeps a rare cause's estimates finite
 
@@ -35,7 +37,8 @@ class _Regression:
 
 def distorted_associations(problem: Problem, theta: np.ndarray) -> list[str]:
     """A message for each cause in which that has happened."""
-    likelihood, layout = problem.likelihood, problem.likelihood.layout
+    likelihood = problem.likelihood
+    layout = problem.likelihood.layout
     event = likelihood.spec.event
     if event is None or all(link.association.kind == "shared" for link in event.links):
         return []
@@ -66,7 +69,8 @@ def distorted_associations(problem: Problem, theta: np.ndarray) -> list[str]:
 
 
 def _sample(likelihood: Likelihood, cohort: Cohort) -> Cohort:
-    event, places = likelihood.hazard.event, likelihood.layout.causes[0].places
+    event = likelihood.hazard.event
+    places = likelihood.layout.causes[0].places
     cells_each = event.nodes * len(event.knots) * len(places)
     size = min(len(cohort), _MOST_SUBJECTS, int(_MOST_CELLS / cells_each) + 2)
     by_outcome = np.lexsort([cohort.stop, cohort.cause])
@@ -77,10 +81,12 @@ def _shared_curves(
     likelihood: Likelihood, cohort: Cohort, subject: np.ndarray, time: np.ndarray, theta: np.ndarray
 ) -> np.ndarray:
     """(row, α): each association's mean over subjects at the row's time, times the row's value of any `by`."""
-    grid, hazard = Grid.of(likelihood, cohort), likelihood.hazard
+    grid = Grid.of(likelihood, cohort)
+    hazard = likelihood.hazard
     readings = grid.design(likelihood, theta).associations.reshape(len(grid.cohort), len(grid.times), -1)
     means = CubicSpline(grid.times, readings.mean(axis=0))(time)
-    frame, places = cohort.just_before(subject, hazard.time_column, time), likelihood.layout.causes[0]
+    frame = cohort.just_before(subject, hazard.time_column, time)
+    places = likelihood.layout.causes[0]
     curves = []
     for link, alpha in zip(hazard.event.links, places.alpha, strict=True):
         mean = means[:, [places.associations.index(alpha[0, 0])]]
@@ -118,7 +124,9 @@ def _poisson(matrix: np.ndarray, events: np.ndarray, exposure: np.ndarray) -> _R
 
 
 def _message(likelihood: Likelihood, key: tuple[str, str], link: HazardLink, estimate: float) -> str:
-    spec, event, by = likelihood.spec, likelihood.hazard.event, link.association.by
+    spec = likelihood.spec
+    event = likelihood.hazard.event
+    by = link.association.by
     remedies = ["use baseline='spline'"] * (event.baseline != "spline")
     if by and by != spec.time:
         in_time = f" + {by}:{spec.time}" * (link.association.kind == "area" or by in event.covariates.variables)

@@ -45,7 +45,8 @@ def title(spec: Spec) -> str:
 
 
 def equations(layout: Layout) -> list[str]:
-    spec, lines = layout.spec, []
+    spec = layout.spec
+    lines = []
     for marker in spec.markers:
         terms = [_sum(marker.fixed.columns, "β"), _sum(marker.effects, "b")]
         terms += [f"an intercept for each {cluster.name}" for cluster in marker.clusters]
@@ -134,7 +135,8 @@ def prior_lines(layout: Layout, priors: tuple[Prior, ...]) -> list[tuple[str, st
     """Part, term and prior. Parameters that share a hierarchical prior or an LKJ prior take one line."""
     lines = []
     for place, (parameter, prior) in enumerate(zip(layout.parameters, priors, strict=True)):
-        term, text = parameter.term, str(prior)
+        term = parameter.term
+        text = str(prior)
         if prior.centring:
             text += f" {_CENTRED[parameter.variable]}"
         if parameter.parent >= 0:
@@ -142,16 +144,19 @@ def prior_lines(layout: Layout, priors: tuple[Prior, ...]) -> list[tuple[str, st
                 continue
             scale = layout.parameters[parameter.parent].term
             if parameter.variable == "baseline":
-                term, text = f"{term}, ...", f"Normal(mu=0, sigma=a multiple of {scale})"
+                term = f"{term}, ..."
+                text = f"Normal(mu=0, sigma=a multiple of {scale})"
             else:  # a level's name may be a subject's
-                term, text = "each intercept", f"Normal(mu=0, sigma={scale})"
+                term = "each intercept"
+                text = f"Normal(mu=0, sigma={scale})"
         elif parameter.variable == "corr":
             block = correlation_block(layout, place)
             eta = priors[block[-1, -2]].arguments[0]
             if all(priors[other] == each for other, each in lkj(block, eta).items()):
                 if place != block[1, 0]:
                     continue
-                term, text = term + ", ..." * (len(block) > 2), f"LKJCorr(n={len(block)}, eta={eta:.3g})"
+                term = term + ", ..." * (len(block) > 2)
+                text = f"LKJCorr(n={len(block)}, eta={eta:.3g})"
             elif place not in block[:, 0]:
                 text += ", given the earlier effects"
         elif parameter.variable == "baseline" and parameter.shown and parameter.bounds[0] < 0:

@@ -10,7 +10,9 @@ from bayesjm.inference.effect_mixing import Limits, limits
 from bayesjm.inference.sampling.nuts import Settings
 from bayesjm.labels import few
 
-MAX_R_HAT, MIN_ESS, MAX_HAZARD_ERROR = 1.01, 400, 1e-3
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+MAX_HAZARD_ERROR = 1e-3
 
 
 def mixing(values: np.ndarray, index: pd.Index) -> pd.DataFrame:
@@ -82,7 +84,8 @@ class Diagnosis:
     @property
     def problems(self) -> list[str]:
         """Each problem, with what to do about it."""
-        settings, problems = self.settings, []
+        settings = self.settings
+        problems = []
         longer = f"fit(draws={max(4 * settings.draws, 1000)}, tune={max(2 * settings.tune, 400)})"
         if not self.max_r_hat <= MAX_R_HAT:
             worst = self.names[self.table["r_hat"].fillna(np.inf).argmax()]

@@ -24,7 +24,8 @@ def parameters(likelihood: Likelihood, reported: np.ndarray) -> xr.Dataset:
     """From (chain, draw, quantity) values. Terms are coordinates, since netCDF restricts the names of variables."""
     dataset = xr.Dataset(coords={"chain": np.arange(reported.shape[0]), "draw": np.arange(reported.shape[1])})
     for name, places in variable_places(likelihood).items():
-        dims, values = ("chain", "draw", f"{name}_term"), reported[..., list(places.values())]
+        dims = ("chain", "draw", f"{name}_term")
+        values = reported[..., list(places.values())]
         dataset[name] = xr.DataArray(values, {dims[-1]: list(places)}, dims)
     return dataset
 
@@ -37,7 +38,8 @@ def observed(likelihood: Likelihood, cohort: Cohort) -> xr.Dataset:
     """Each marker's responses, indexed by position in the user's table."""
     dataset = xr.Dataset()
     for k, name in enumerate(response_names(likelihood)):
-        seen, dim = ~np.isnan(cohort.y[:, k]), "row" if cohort.y.shape[1] == 1 else f"row_{k + 1}"
+        seen = ~np.isnan(cohort.y[:, k])
+        dim = "row" if cohort.y.shape[1] == 1 else f"row_{k + 1}"
         dataset[name] = xr.DataArray(_typed(likelihood, k, cohort.y[seen, k]), {dim: cohort.source[seen]}, dim)
     return dataset
 
@@ -72,7 +74,8 @@ def check_prior_draws(problem: Problem, draws: int) -> None:
     """Refuse a number of prior predictive draws that is none, or that would not fit in memory."""
     if isinstance(draws, bool) or not isinstance(draws, int | np.integer) or draws < 1:
         raise ValueError(f"draws must be a positive whole number, not {draws!r}.")
-    cohort, layout = problem.cohort, problem.likelihood.layout
+    cohort = problem.cohort
+    layout = problem.likelihood.layout
     numbers = 4 * len(layout) + 3 * len(cohort) * len(layout.sd)
     if layout.spec.event:  # each draw has its own copy of the records, and cumulative hazards to invert
         numbers += len(cohort.y) * (cohort.visits.shape[1] + 6) + 4 * len(problem.rows.y)

@@ -23,7 +23,9 @@ class Posterior:
     """A fit that was saved for prediction alone has no `problem`, and its draws hold no b_i."""
 
     def __init__(self, likelihood: Likelihood, problem: Problem | None, draws: Draws) -> None:
-        self._likelihood, self._given_problem, self._draws = likelihood, problem, draws
+        self._likelihood = likelihood
+        self._given_problem = problem
+        self._draws = draws
 
     @property
     def _spec(self) -> Spec:
@@ -122,7 +124,8 @@ def summarise(values: np.ndarray, ci_prob: float = 0.95) -> pd.DataFrame:
     """The mean, SD and equal-tailed interval of each column of (draw, quantity) values."""
     if not 0 < ci_prob < 1:
         raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
-    width, parts = max(CHUNK // len(values), 1), [np.empty((4, 0))]
+    width = max(CHUNK // len(values), 1)
+    parts = [np.empty((4, 0))]
     for lo in range(0, values.shape[1], width):
         part = np.ascontiguousarray(values[:, lo : lo + width].T)
         interval = np.quantile(part, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=1)

@@ -22,8 +22,11 @@ def evaluate(
 ) -> None:
     """Fill ``out[:, at : at + len(eta)]``. `n` is a binomial's trials, or a Poisson row's exposure."""
     end = at + len(eta)
-    value, slope, curvature = out[VALUE, at:end], out[SLOPE, at:end], out[CURVATURE, at:end]
-    d_first, d_second = out[FIRST, at:end], out[SECOND, at:end]
+    value = out[VALUE, at:end]
+    slope = out[SLOPE, at:end]
+    curvature = out[CURVATURE, at:end]
+    d_first = out[FIRST, at:end]
+    d_second = out[SECOND, at:end]
     if code == GAUSSIAN:
         _gaussian(y, eta, first, value, slope, curvature, d_first)
     elif code == POISSON:
@@ -55,7 +58,8 @@ type Vector = np.ndarray
 
 @helper
 def _gaussian(y: Vector, eta: Vector, sigma: float, value: Vector, slope: Vector, curve: Vector, d: Vector) -> None:
-    inverse, log_sigma = 1.0 / sigma, math.log(sigma)
+    inverse = 1.0 / sigma
+    log_sigma = math.log(sigma)
     for i in range(len(eta)):
         z = (y[i] - eta[i]) * inverse
         value[i] = -0.5 * z * z - log_sigma
@@ -113,17 +117,22 @@ def _cloglog(y: Vector, n: Vector, eta: Vector, value: Vector, slope: Vector, cu
 def _negative_binomial(
     y: Vector, eta: Vector, size: float, value: Vector, slope: Vector, curve: Vector, d: Vector
 ) -> None:
-    log_size, at_size, slope_at_size = math.log(size), math.lgamma(size), digamma(size)
+    log_size = math.log(size)
+    at_size = math.lgamma(size)
+    slope_at_size = digamma(size)
     for i in range(len(eta)):
         if i > 0 and y[i] == y[i - 1]:  # as it is over the points of a quadrature rule
-            value[i], d[i] = value[i - 1], d[i - 1]
+            value[i] = value[i - 1]
+            d[i] = d[i - 1]
         else:
             value[i] = math.lgamma(y[i] + size) - at_size
             d[i] = digamma(y[i] + size) - slope_at_size
     for i in range(len(eta)):
         log_odds = eta[i] - log_size
-        odds, positive = exp(-abs(log_odds)), log_odds > 0.0
-        larger, log_total = 1.0 / (1.0 + odds), log(1.0 + odds) + (log_odds if positive else 0.0)
+        odds = exp(-abs(log_odds))
+        positive = log_odds > 0.0
+        larger = 1.0 / (1.0 + odds)
+        log_total = log(1.0 + odds) + (log_odds if positive else 0.0)
         value[i] += y[i] * log_odds - (y[i] + size) * log_total
         slope[i] = y[i] - (y[i] + size) * larger * (1.0 if positive else odds)
         curve[i] = -(y[i] + size) * odds * larger * larger
@@ -146,7 +155,8 @@ def _student(
     d_constant = 0.5 * (digamma(0.5 * (df + 1.0)) - digamma(0.5 * df) - 1.0 / df)
     for i in range(len(eta)):
         z = (y[i] - eta[i]) / sigma
-        weight, log_term = (df + 1.0) / (df + z * z), log(1.0 + z * z / df)
+        weight = (df + 1.0) / (df + z * z)
+        log_term = log(1.0 + z * z / df)
         value[i] = constant - 0.5 * (df + 1.0) * log_term
         slope[i] = weight * z / sigma
         curve[i] = -weight * (df - z * z) / ((df + z * z) * sigma * sigma)
@@ -169,12 +179,17 @@ def _gamma(y: Vector, eta: Vector, shape: float, value: Vector, slope: Vector, c
 
 @helper
 def _beta(y: Vector, eta: Vector, precision: float, value: Vector, slope: Vector, curve: Vector, d: Vector) -> None:
-    constant, d_constant = math.lgamma(precision), digamma(precision)
+    constant = math.lgamma(precision)
+    d_constant = digamma(precision)
     for i in range(len(eta)):
-        mean, rest = 1.0 / (1.0 + exp(-eta[i])), 1.0 / (1.0 + exp(eta[i]))
-        a, b = mean * precision, rest * precision
-        log_y, log_rest = math.log(y[i]), math.log1p(-y[i])
-        d_a, d_b = log_y - digamma(a), log_rest - digamma(b)
+        mean = 1.0 / (1.0 + exp(-eta[i]))
+        rest = 1.0 / (1.0 + exp(eta[i]))
+        a = mean * precision
+        b = rest * precision
+        log_y = math.log(y[i])
+        log_rest = math.log1p(-y[i])
+        d_a = log_y - digamma(a)
+        d_b = log_rest - digamma(b)
         value[i] = constant - math.lgamma(a) - math.lgamma(b) + a * log_y + b * log_rest
         slope[i] = a * rest * (d_a - d_b)
         curve[i] = slope[i] * (rest - mean) - a * rest * a * rest * (trigamma(a) + trigamma(b))

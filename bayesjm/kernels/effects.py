@@ -44,7 +44,8 @@ def _invert(lower: np.ndarray, out: np.ndarray) -> None:
 @helper
 def _shape(effects: Effects, free: np.ndarray, shape: np.ndarray, covariance: np.ndarray) -> None:
     """The shape's entries, and the lower triangle of the covariance of x, from the shape's free parameters."""
-    q, components = len(covariance), effects.components
+    q = len(covariance)
+    components = effects.components
     for i in range(q):
         covariance[i, i] = 1.0
     if effects.kind == STUDENT:
@@ -77,9 +78,14 @@ def _shape(effects: Effects, free: np.ndarray, shape: np.ndarray, covariance: np
 @helper
 def _derive(effects: Effects, free: np.ndarray, matrices: np.ndarray, rest: np.ndarray) -> None:
     """Complex arithmetic, on outputs that start at zero. The last two matrices are scratch."""
-    q, used = len(effects.partial), len(effects.partial)
-    factor, inverse, root, precision = matrices[FACTOR], matrices[INVERSE], matrices[ROOT], matrices[PRECISION]
-    spread, scratch = matrices[4], matrices[5]
+    q = len(effects.partial)
+    used = len(effects.partial)
+    factor = matrices[FACTOR]
+    inverse = matrices[INVERSE]
+    root = matrices[ROOT]
+    precision = matrices[PRECISION]
+    spread = matrices[4]
+    scratch = matrices[5]
     for i in range(q):
         length = free[i]
         for j in range(i):
@@ -115,11 +121,14 @@ def _derive(effects: Effects, free: np.ndarray, matrices: np.ndarray, rest: np.n
 @kernel
 def derive(effects: Effects, theta: np.ndarray) -> np.ndarray:
     """Row 0 is the derived vector, and row 1 + j its derivative in ``θ[first + j]``, exact by a complex step."""
-    q, count = len(effects.partial), len(theta) - effects.first
+    q = len(effects.partial)
+    count = len(theta) - effects.first
     shape = (0, 1, 2 * q, effects.components * (q + 1))[effects.kind]
     out = np.empty((1 + count, 4 * q * q + 1 + shape))
-    free, work = np.empty(count, np.complex128), np.empty(6 * q * q + 1 + shape, np.complex128)
-    matrices, rest = work[: 6 * q * q].reshape((6, q, q)), work[6 * q * q :]
+    free = np.empty(count, np.complex128)
+    work = np.empty(6 * q * q + 1 + shape, np.complex128)
+    matrices = work[: 6 * q * q].reshape((6, q, q))
+    rest = work[6 * q * q :]
     for j in range(count):
         for k in range(count):
             free[k] = complex(theta[effects.first + k], STEP if k == j else 0.0)
@@ -128,7 +137,8 @@ def derive(effects: Effects, theta: np.ndarray) -> np.ndarray:
         _derive(effects, free, matrices, rest)
         for k in range(out.shape[1]):
             value = work[k if k < 4 * q * q else k + 2 * q * q]
-            out[0, k], out[1 + j, k] = value.real, value.imag / STEP
+            out[0, k] = value.real
+            out[1 + j, k] = value.imag / STEP
     return out
 
 
@@ -155,11 +165,13 @@ def standard_density(
 
     The gradient in the shape, summed with the given weights, is added to `d_shape`.
     """
-    q, size = len(x), len(value)
+    q = len(x)
+    size = len(value)
     fill(value, -q * LOG_ROOT_2PI)
     if effects.kind == NORMAL:
         for j in range(q):
-            row, d_row = x[j], d_x[j]
+            row = x[j]
+            d_row = d_x[j]
             for i in range(size):
                 value[i] -= 0.5 * row[i] * row[i]
                 d_row[i] = -row[i]
@@ -171,7 +183,8 @@ def standard_density(
             square = 0.0
             for j in range(q):
                 square += x[j, i] * x[j, i]
-            log_term, pull = math.log1p(square / df), (df + q) / (df + square)
+            log_term = math.log1p(square / df)
+            pull = (df + q) / (df + square)
             value[i] += constant - 0.5 * (df + q) * log_term
             d_shape[0] += weight[i] * (d_constant - 0.5 * log_term + 0.5 * pull * square / df)
             for j in range(q):
@@ -209,7 +222,8 @@ def _mixture(
 ) -> None:
     q = len(x)
     for i in range(len(value)):
-        top, mass = -math.inf, 0.0
+        top = -math.inf
+        mass = 0.0
         for c in range(components):
             top = max(top, _component(components, shape, x, i, c))
         for c in range(components):

@@ -47,7 +47,8 @@ class Integral(NamedTuple):
 @helper
 def _place(rule: Rule, lo: int, mode: np.ndarray, factor: np.ndarray, x: np.ndarray, log_weight: np.ndarray) -> None:
     """Move the rule's points from `lo` on to x = mode + L⁻ᵀ node."""
-    count, log_volume = len(log_weight), 0.0
+    count = len(log_weight)
+    log_volume = 0.0
     for j in range(len(mode) - 1, -1, -1):
         copy(x[j, :count], rule.nodes[j, lo:])
         for k in range(j + 1, len(mode)):
@@ -83,7 +84,8 @@ def _add_moments(
         a = x[j]
         mean[j] += dot(weight, a)
         for k in range(j + 1):
-            b, value = x[k], 0.0
+            b = x[k]
+            value = 0.0
             for p in range(len(weight)):
                 value += weight[p] * (a[p] - origin[j]) * (b[p] - origin[k])
             covariance[j, k] += value
@@ -121,7 +123,8 @@ def _add_score(
 ) -> None:
     """Turn the conditional means of `_add_slopes` into gradients in θ and M. `slopes` is overwritten."""
     for block in range(len(rows.start)):
-        at, end = subject.edge[block], subject.edge[block + 1]
+        at = subject.edge[block]
+        end = subject.edge[block + 1]
         for k in range(len(factor) - 1, -1, -1):
             if rows.uses[block, 1 + k]:
                 for j in range(k + 1):
@@ -148,8 +151,11 @@ def integrate(
 ) -> None:
     """Fill `out`, which starts at zero."""
     subjects, q = out.mean.shape
-    factor, shape = derived[0, FACTOR * q * q :][: q * q].reshape((q, q)), derived[0, 4 * q * q + 1 :]
-    x, d_x, scratch = np.empty((q, POINTS)), np.empty((q, POINTS)), np.zeros((3, POINTS))
+    factor = derived[0, FACTOR * q * q :][: q * q].reshape((q, q))
+    shape = derived[0, 4 * q * q + 1 :]
+    x = np.empty((q, POINTS))
+    d_x = np.empty((q, POINTS))
+    scratch = np.zeros((3, POINTS))
     d_derived = np.zeros(derived.shape[1])
     d_factor = d_derived[: q * q].reshape((q, q))
 
@@ -158,19 +164,25 @@ def integrate(
     second = first + len(shape)
     third = second + 2 * len(rows.start)
     sums = np.empty(third + subject.parts.size)
-    mean, square = sums[1 : 1 + q], sums[1 + q : first].reshape((q, q))
-    d_shape, auxiliary, slopes = sums[first:second], sums[second:third], sums[third:].reshape(subject.parts.shape)
+    mean = sums[1 : 1 + q]
+    square = sums[1 + q : first].reshape((q, q))
+    d_shape = sums[first:second]
+    auxiliary = sums[second:third]
+    slopes = sums[third:].reshape(subject.parts.shape)
 
     for i in range(subjects):
         load(rows, theta, factor, i, subject)
         fill(sums, 0.0)
-        top, origin = -1e300, out.mode[i, 0]
+        top = -1e300
+        origin = out.mode[i, 0]
         for a in range(len(anchors.mean)):
-            mode, curvature = out.mode[i, a], out.curvature_factor[i, a]
+            mode = out.mode[i, a]
+            curvature = out.curvature_factor[i, a]
             find_mode(rows.family, theta, subject, anchors.mean[a], anchors.precision[a], mode, curvature)
             for lo in range(0, len(rule.log_weight), POINTS):
                 count = min(POINTS, len(rule.log_weight) - lo)
-                weight, prior = scratch[0, :count], scratch[1, :count]
+                weight = scratch[0, :count]
+                prior = scratch[1, :count]
                 _place(rule, lo, mode, curvature, x, weight)
                 if len(anchors.mean) > 1:
                     _share(anchors, a, x, weight)

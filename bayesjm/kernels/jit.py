@@ -63,7 +63,8 @@ def _interruptible(compile_for: Callable[[Any], Any], signature: Any) -> Any:
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
     config: Any = numba.config
-    previous, config.CACHE_DIR = config.CACHE_DIR, str(CACHE)
+    previous = config.CACHE_DIR
+    config.CACHE_DIR = str(CACHE)
     try:
         compiled: Any = numba.njit(function, **(_OPTIONS | {"cache": bool(CACHE), "no_cfunc_wrapper": True} | options))
     finally:

@@ -53,7 +53,11 @@ def log_posterior(
     """
     size = len(theta)
     work = np.zeros((4 + size, size))
-    v, u, d_theta, d_u, jacobian = work[0], work[1], work[2], work[3], work[4:]
+    v = work[0]
+    u = work[1]
+    d_theta = work[2]
+    d_u = work[3]
+    jacobian = work[4:]
     copy(d_theta, further)
     for j in range(size):
         u[j] = v[j] = coordinates.centre[j] + dot(coordinates.matrix[j], position)
@@ -66,8 +70,11 @@ def log_posterior(
 
     result += log_prior(priors, u, theta, jacobian, d_u)
     gradient = np.zeros(len(position))
-    q, copies = len(b), effects.components
-    subjects, z, d_z = len(weight) // copies, np.empty(b.shape), np.zeros(b.shape)
+    q = len(b)
+    copies = effects.components
+    subjects = len(weight) // copies
+    z = np.empty(b.shape)
+    d_z = np.zeros(b.shape)
     for j in range(q):
         for c in range(copies):
             copy(z[j, c * subjects : (c + 1) * subjects], position[size + j * subjects :])

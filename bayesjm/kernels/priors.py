@@ -37,7 +37,8 @@ def _constrain(u: float, lower: float, upper: float) -> tuple[float, float, floa
         return lower + math.exp(u), math.exp(u), u, 1.0
     if lower == -math.inf:
         return upper - math.exp(u), -math.exp(u), u, 1.0
-    share, rest = 1.0 / (1.0 + math.exp(-u)), 1.0 / (1.0 + math.exp(u))
+    share = 1.0 / (1.0 + math.exp(-u))
+    rest = 1.0 / (1.0 + math.exp(u))
     slope = (upper - lower) * share * rest
     return lower + (upper - lower) * share, slope, math.log(slope), rest - share
 
@@ -58,7 +59,8 @@ def _density(kind: int, x: float, a: float, b: float, c: float, lower: float, up
     if kind == LOG_NORMAL:
         z = (math.log(x) - a) / b
         return -0.5 * z * z - math.log(x), -(z / b + 1.0) / x
-    left, right = x - lower, upper - x
+    left = x - lower
+    right = upper - x
     return (a - 1.0) * math.log(left) + (b - 1.0) * math.log(right), (a - 1.0) / left - (b - 1.0) / right
 
 
@@ -73,7 +75,9 @@ def _length(row: np.ndarray) -> complex:
 @helper
 def _uncentre(places: np.ndarray, uncentre: np.ndarray, values: np.ndarray, work: np.ndarray) -> None:
     """Replace the SDs and partial correlations of the centred effects with those of `uncentre` times them."""
-    q, root, rows = len(places), work[0], work[1]
+    q = len(places)
+    root = work[0]
+    rows = work[1]
     for i in range(q):
         length = values[places[i, i]]
         for j in range(q):
@@ -102,15 +106,19 @@ def _uncentre(places: np.ndarray, uncentre: np.ndarray, values: np.ndarray, work
 @kernel
 def log_prior(priors: PriorTable, u: np.ndarray, theta: np.ndarray, jacobian: np.ndarray, d_u: np.ndarray) -> float:
     """The log prior density of u. It writes θ and ∂θ/∂u, and adds its gradient to `d_u`."""
-    size, result = len(u), 0.0
-    centred, slope, d_centred = np.empty(size), np.empty(size), np.zeros(size)
+    size = len(u)
+    result = 0.0
+    centred = np.empty(size)
+    slope = np.empty(size)
+    d_centred = np.zeros(size)
     for j in range(size):
         centred[j], slope[j], log_slope, d_log_slope = _constrain(u[j], priors.bounds[j, 0], priors.bounds[j, 1])
         result += log_slope
         d_u[j] += d_log_slope
     for j in range(size):
         a, b, c = priors.arguments[j]
-        x, parent = centred[j], priors.parent[j]
+        x = centred[j]
+        parent = priors.parent[j]
         if parent >= 0:
             b *= centred[parent]
             d_centred[parent] += ((x / b) ** 2 - 1.0) / centred[parent]
@@ -124,8 +132,11 @@ def log_prior(priors: PriorTable, u: np.ndarray, theta: np.ndarray, jacobian: np
             jacobian[j, k] = priors.from_centred[j, k] * slope[k]
 
     if len(priors.uncentre):  # derivatives by a complex step
-        q, first, last = len(priors.places), priors.places[0, 0], priors.places.max() + 1
-        values, work = np.zeros(size, np.complex128), np.empty((2, q, q), np.complex128)
+        q = len(priors.places)
+        first = priors.places[0, 0]
+        last = priors.places.max() + 1
+        values = np.zeros(size, np.complex128)
+        work = np.empty((2, q, q), np.complex128)
         for j in range(first, last):
             for k in range(first, last):
                 values[k] = complex(theta[k], STEP * jacobian[j, j] if k == j else 0.0)

@@ -51,7 +51,9 @@ def linear(rows: Rows, theta: np.ndarray, block: int, lo: int, hi: int, out: np.
             fill(out[k, at:end], 0.0)
     for t in range(rows.first_term[block], rows.first_term[block + 1]):
         shift, place, other, target, level_shift = rows.terms[t]
-        column, result, factor = rows.columns[shift + lo : shift + hi], out[target, at:end], _entry(theta, other)
+        column = rows.columns[shift + lo : shift + hi]
+        result = out[target, at:end]
+        factor = _entry(theta, other)
         if level_shift == NO_LEVELS:
             add(result, factor * _entry(theta, place), column)
         else:
@@ -68,7 +70,8 @@ def pullback(
         shift, place, other, target, level_shift = rows.terms[t]
         if place < 0 and other < 0:
             continue
-        column, upstream = rows.columns[shift + lo : shift + hi], d_out[target, at : at + hi - lo]
+        column = rows.columns[shift + lo : shift + hi]
+        upstream = d_out[target, at : at + hi - lo]
         if level_shift == NO_LEVELS:
             _credit(theta, place, other, dot(column, upstream), d_theta)
         else:
@@ -101,7 +104,9 @@ def _combine(
     subject = rows.subject[lo : lo + len(eta)]
     for k in range(1, len(parts)):
         if rows.uses[block, k]:
-            effect, loading, kept = b[k - 1], parts[k], spread[k]
+            effect = b[k - 1]
+            loading = parts[k]
+            kept = spread[k]
             for r in range(len(eta)):
                 value = effect[np.uint64(subject[r])]  # unsigned, or numba would test for an index from the end
                 kept[r] = value
@@ -113,7 +118,8 @@ def _evaluate_tile(
     rows: Rows, theta: np.ndarray, b: np.ndarray, block: int, lo: int, hi: int, work: np.ndarray
 ) -> None:
     """`work` is (2 × effect + 8, TILE): `linear`'s output, as much for each row's b, η, and `density`'s output."""
-    width, zero = len(b) + 1, lo - lo  # a literal 0 would compile the callees a second time
+    width = len(b) + 1
+    zero = lo - lo  # a literal 0 would compile the callees a second time
     eta = work[2 * width, : hi - lo]
     linear(rows, theta, block, lo, hi, work[:width], zero)
     _combine(rows, block, lo, work[:width], b, work[width:], eta)
@@ -144,10 +150,13 @@ def log_likelihood(
 ) -> float:
     """log p(data | θ, b), adding its gradients to `d_theta` and `d_b`. Any `weight` scales each subject's."""
     width = len(b) + 1
-    parts, d_parts, out = work[:width], work[width : 2 * width], work[2 * width + 1 :]
+    parts = work[:width]
+    d_parts = work[width : 2 * width]
+    out = work[2 * width + 1 :]
     result = total(rows.constant)
     for block in range(len(rows.start)):
-        start, family = rows.start[block], rows.family[block]
+        start = rows.start[block]
+        family = rows.family[block]
         for lo in range(start[0], start[-1], TILE):
             hi = min(lo + TILE, start[-1])
             size = hi - lo
@@ -166,7 +175,8 @@ def log_likelihood(
                 if rows.uses[block, k]:
                     multiply(d_parts[k, :size], slope)
                     for i in range(rows.subject[lo], rows.subject[hi - 1] + 1):
-                        first, last = max(start[i], lo) - lo, min(start[i + 1], hi) - lo
+                        first = max(start[i], lo) - lo
+                        last = min(start[i + 1], hi) - lo
                         d_b[k - 1, i] += dot(slope[first:last], parts[k, first:last])
             pullback(rows, theta, block, lo, hi, d_parts, lo - lo, d_theta)
     return result
@@ -175,7 +185,8 @@ def log_likelihood(
 @kernel
 def predictors(rows: Rows, thetas: np.ndarray, first: np.ndarray, b: np.ndarray, eta: np.ndarray) -> None:
     """Every row's η. Subjects ``first[s] : first[s + 1]`` take ``thetas[s]``, and b is (effect, subject)."""
-    parts, spread = np.empty((len(b) + 1, TILE)), np.empty((len(b) + 1, TILE))
+    parts = np.empty((len(b) + 1, TILE))
+    spread = np.empty((len(b) + 1, TILE))
     for block in range(len(rows.start)):
         for s in range(len(thetas)):
             end = rows.start[block, first[s + 1]]

@@ -25,7 +25,8 @@ class Subject(NamedTuple):
 
     @classmethod
     def for_rows(cls, rows: Rows) -> "Subject":
-        size, q = int(np.diff(rows.start).sum(axis=0).max(initial=0)), rows.uses.shape[1] - 1
+        size = int(np.diff(rows.start).sum(axis=0).max(initial=0))
+        q = rows.uses.shape[1] - 1
         shapes = (1 + q, size), (q, size), (2, size), (3, size * POINTS), (5, size * POINTS), (3, q)
         return cls(np.zeros(len(rows.start) + 1, np.int64), *map(np.zeros, shapes))
 
@@ -34,7 +35,9 @@ class Subject(NamedTuple):
 def load(rows: Rows, theta: np.ndarray, factor: np.ndarray, i: int, subject: Subject) -> None:
     """Take up subject i. `factor` is M."""
     for block in range(len(rows.start)):
-        lo, hi, at = rows.start[block, i], rows.start[block, i + 1], subject.edge[block]
+        lo = rows.start[block, i]
+        hi = rows.start[block, i + 1]
+        at = subject.edge[block]
         end = subject.edge[block + 1] = at + hi - lo
         linear(rows, theta, block, lo, hi, subject.parts, at)
         copy(subject.data[0, at:end], rows.y[lo:hi])
@@ -49,10 +52,14 @@ def load(rows: Rows, theta: np.ndarray, factor: np.ndarray, i: int, subject: Sub
 @helper
 def at_points(family: np.ndarray, theta: np.ndarray, subject: Subject, x: np.ndarray, value: np.ndarray) -> None:
     """Add to `value` the log-likelihood at each of the first ``len(value)`` columns of x."""
-    count, edge = len(value), subject.edge
-    y, n, eta = subject.cells[0], subject.cells[1], subject.cells[2]
+    count = len(value)
+    edge = subject.edge
+    y = subject.cells[0]
+    n = subject.cells[1]
+    eta = subject.cells[2]
     for r in range(edge[-1]):
-        lo, hi = r * count, (r + 1) * count
+        lo = r * count
+        hi = (r + 1) * count
         fill(y[lo:hi], subject.data[0, r])
         fill(n[lo:hi], subject.data[1, r])
         fill(eta[lo:hi], subject.parts[0, r])
@@ -60,7 +67,8 @@ def at_points(family: np.ndarray, theta: np.ndarray, subject: Subject, x: np.nda
             if subject.loading[j, r] != 0.0:
                 add(eta[lo:hi], subject.loading[j, r], x[j])
     for block in range(len(family)):
-        lo, hi = edge[block] * count, edge[block + 1] * count
+        lo = edge[block] * count
+        hi = edge[block + 1] * count
         density(family[block], theta, y[lo:hi], n[lo:hi], eta[lo:hi], subject.out, lo)
     for r in range(edge[-1]):
         add(value, 1.0, subject.out[VALUE, r * count : (r + 1) * count])
@@ -70,14 +78,16 @@ def at_points(family: np.ndarray, theta: np.ndarray, subject: Subject, x: np.nda
 def _objective(
     family: np.ndarray, theta: np.ndarray, subject: Subject, mean: np.ndarray, precision: np.ndarray, x: np.ndarray
 ) -> float:
-    edge, eta = subject.edge, subject.cells[2, : subject.edge[-1]]
+    edge = subject.edge
+    eta = subject.cells[2, : subject.edge[-1]]
     copy(eta, subject.parts[0])
     result = 0.0
     for j in range(len(x)):
         add(eta, x[j], subject.loading[j])
         result -= 0.5 * precision[j] * (x[j] - mean[j]) ** 2
     for block in range(len(family)):
-        lo, hi = edge[block], edge[block + 1]
+        lo = edge[block]
+        hi = edge[block + 1]
         density(family[block], theta, subject.data[0, lo:hi], subject.data[1, lo:hi], eta[lo:hi], subject.out, lo)
     return result + total(subject.out[VALUE, : len(eta)])
 
@@ -88,7 +98,9 @@ def _curvature(subject: Subject, precision: np.ndarray, factor: np.ndarray) -> b
     curvature = subject.out[CURVATURE]
     for j in range(len(factor)):
         for k in range(j + 1):
-            a, b, value = subject.loading[j], subject.loading[k], precision[j] if j == k else 0.0
+            a = subject.loading[j]
+            b = subject.loading[k]
+            value = precision[j] if j == k else 0.0
             for r in range(size):
                 value -= curvature[r] * a[r] * b[r]
             factor[j, k] = value
@@ -109,7 +121,9 @@ def find_mode(
 
     The mode is left in x, and the Cholesky factor of the curvature there in `factor`.
     """
-    gradient, step, trial = subject.small[0], subject.small[1], subject.small[2]
+    gradient = subject.small[0]
+    step = subject.small[1]
+    trial = subject.small[2]
     size = subject.edge[-1]
     copy(x, mean)
     best = _objective(family, theta, subject, mean, precision, x)
@@ -142,7 +156,8 @@ def find_mode(
 def log_likelihood_at(rows: Rows, theta: np.ndarray, subject: Subject, b: np.ndarray, out: np.ndarray) -> None:
     """log p(data_i | θ, b) for b of shape (subject, effect, point), into `out` of shape (subject, point)."""
     q = b.shape[1]
-    identity, x = np.zeros((q, q)), np.empty((q, POINTS))
+    identity = np.zeros((q, q))
+    x = np.empty((q, POINTS))
     for j in range(q):
         identity[j, j] = 1.0
     for i in range(len(b)):

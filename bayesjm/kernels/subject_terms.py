@@ -20,7 +20,8 @@ from bayesjm.kernels.whitening import Whitening, backward, forward
 @helper
 def _component_pull(shape: np.ndarray, copies: int, inverse: np.ndarray, b: np.ndarray) -> None:
     """Write into b each component's precision times its mean."""
-    q, size = len(b), b.shape[1] // copies
+    q = len(b)
+    size = b.shape[1] // copies
     for c in range(copies):
         for k in range(q):
             pull = 0.0
@@ -34,9 +35,12 @@ def _sum_components(
     shape: np.ndarray, copies: int, x: np.ndarray, value: np.ndarray, weight: np.ndarray, d_x: np.ndarray
 ) -> float:
     """Add each copy's own component's density to `value`, and sum over the copies. `weight` gets each one's share."""
-    q, size, result = len(x), len(value) // copies, 0.0
+    q = len(x)
+    size = len(value) // copies
+    result = 0.0
     for i in range(size):
-        top, mass = -math.inf, 0.0
+        top = -math.inf
+        mass = 0.0
         for c in range(copies):
             own = c * size + i
             value[own] += shape[c] - q * LOG_ROOT_2PI
@@ -66,9 +70,11 @@ def _component_gradients(
     d_shape: np.ndarray,
     d_inverse: np.ndarray,
 ) -> None:
-    q, size = len(d_x), len(weight) // copies
+    q = len(d_x)
+    size = len(weight) // copies
     for c in range(copies):
-        lo, hi = c * size, (c + 1) * size
+        lo = c * size
+        hi = (c + 1) * size
         d_shape[c] += total(weight[lo:hi])
         for j in range(q):
             mean = copies + c * q + j
@@ -101,11 +107,18 @@ def subject_terms(
     """
     q, size = z.shape
     derived = derive(effects, theta)
-    d_derived, split = np.zeros(derived.shape[1]), 4 * q * q
-    matrices, d_matrices = derived[0, :split].reshape((4, q, q)), d_derived[:split].reshape((4, q, q))
-    inverse, shape, d_shape = matrices[INVERSE], derived[0, split + 1 :], d_derived[split + 1 :]
-    work, tile = np.empty((2 * q + 6, q, size)), np.empty((2 * q + 8, TILE))
-    x, d_x, value = work[-1], work[-2], work[-3, 0]
+    d_derived = np.zeros(derived.shape[1])
+    split = 4 * q * q
+    matrices = derived[0, :split].reshape((4, q, q))
+    d_matrices = d_derived[:split].reshape((4, q, q))
+    inverse = matrices[INVERSE]
+    shape = derived[0, split + 1 :]
+    d_shape = d_derived[split + 1 :]
+    work = np.empty((2 * q + 6, q, size))
+    tile = np.empty((2 * q + 8, TILE))
+    x = work[-1]
+    d_x = work[-2]
+    value = work[-3, 0]
 
     fill(value, -derived[0, split])
     d_derived[split] = -size / copies

@@ -65,7 +65,9 @@ def forward(
     `work` is (2 × effect + 3, effect, subject), and `backward` reads it.
     """
     q = len(z)
-    factor, pull, solved = work[:q], work[2 * q], work[2 * q + 1]  # the factor's diagonal holds reciprocals
+    factor = work[:q]  # its diagonal holds reciprocals
+    pull = work[2 * q]
+    solved = work[2 * q + 1]
     for k in range(q):
         scaling = _scaling(whitening, u, k)
         for j in range(k, q):
@@ -109,7 +111,11 @@ def backward(
     in ``work[2 × effect + 2]``.
     """
     q = len(b)
-    factor, d_factor, pull, solved, d_pull = work[:q], work[q : 2 * q], work[2 * q], work[2 * q + 1], work[2 * q + 2]
+    factor = work[:q]
+    d_factor = work[q : 2 * q]
+    pull = work[2 * q]
+    solved = work[2 * q + 1]
+    d_pull = work[2 * q + 2]
     _solve_lower(factor, d_b)
     for k in range(q):
         copy(d_pull[k], d_b[k])
@@ -125,7 +131,8 @@ def backward(
         for j in range(k + 1, q):
             multiply(d_factor[j, k], factor[k, k])
             subtract_product(d_factor[k, k], d_factor[j, k], factor[j, k])
-        diagonal, reciprocal = d_factor[k, k], factor[k, k]
+        diagonal = d_factor[k, k]
+        reciprocal = factor[k, k]
         for i in range(len(diagonal)):
             diagonal[i] *= 0.5 * reciprocal[i]
         scaling = _scaling(whitening, u, k)

@@ -52,9 +52,12 @@ class _Store:
 
 def pack(blocks: list[Block], subjects: int, effects: int) -> Rows:
     start = np.zeros((len(blocks), subjects + 1), np.int64)
-    uses, constant = np.zeros((len(blocks), 1 + effects), bool), np.zeros(subjects)
-    columns, levels = _Store(), _Store()
-    terms, first = [], 0
+    uses = np.zeros((len(blocks), 1 + effects), bool)
+    constant = np.zeros(subjects)
+    columns = _Store()
+    levels = _Store()
+    terms = []
+    first = 0
     for k, block in enumerate(blocks):
         start[k] = first + np.searchsorted(block.subject, np.arange(subjects + 1))
         if block.constant is not None:

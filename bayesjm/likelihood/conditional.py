@@ -62,10 +62,12 @@ def importance_sample(effects: int, size: int) -> Rule:
 
 def rule_for(likelihood: Likelihood, effort: Effort = "standard") -> Rule:
     """The difference between the results of two efforts measures the error of the lesser."""
-    spec, effects = likelihood.spec, len(likelihood.layout.sd)
+    spec = likelihood.spec
+    effects = len(likelihood.layout.sd)
     points, size = _POINTS[effort]
     if spec.distribution == "normal" and not spec.event and all(m.family == "gaussian" for m in spec.markers):
-        points, size = (2,) * 6, 64  # the conditional is normal, and these are exact
+        points = (2,) * 6
+        size = 64  # the conditional is normal, and these are exact
     elif spec.distribution == "skewnormal":  # its steep side needs closer points
         points = tuple(2 * count for count in points[:2]) + points[2:]
     if effects <= len(points):
@@ -77,15 +79,18 @@ def conditional(
     likelihood: Likelihood, rows: Rows, theta: np.ndarray, rule: Rule | None = None, *, score_groups: int = 0
 ) -> Conditional:
     """Integrate over each subject's b_i. `score_groups` is 1 for the total score, or the subjects' number for each."""
-    theta, subjects = np.array(theta, float), len(rows.constant)
+    theta = np.array(theta, float)
+    subjects = len(rows.constant)
     if theta.shape != (len(likelihood.layout),) or (score_groups and subjects % score_groups):
         raise ValueError("θ must have an entry for each parameter, and the score's groups must be of one size.")
     distribution = likelihood.distribution(theta)
-    anchors, q = distribution.anchors(), distribution.size
+    anchors = distribution.anchors()
+    q = distribution.size
     shapes = (), (q,), (q, q), (len(anchors.mean), q), (len(anchors.mean), q, q)
     out = integral.Integral(*map(np.zeros, [*((subjects, *shape) for shape in shapes), (score_groups, len(theta))]))
     announce(integral.integrate)
-    rule, work = rule or rule_for(likelihood), Subject.for_rows(rows)
+    rule = rule or rule_for(likelihood)
+    work = Subject.for_rows(rows)
     integral.integrate(rows, likelihood.effects, theta, distribution.derived, anchors, rule, work, out)
     factor = distribution.factor
     covariance = (out.covariance.reshape(-1, q * q) @ np.kron(factor, factor).T).reshape(-1, q, q)

@@ -25,11 +25,13 @@ class Distribution:
     """b = `factor` · x, with x of a standard shape (see `bayesjm.kernels.effects`). Its mean is 0."""
 
     def __init__(self, effects: compiled.Effects, theta: np.ndarray) -> None:
-        self.effects, self.size = effects, len(effects.partial)
+        self.effects = effects
+        self.size = len(effects.partial)
         self.derived = compiled.derive(effects, np.ascontiguousarray(theta))
         split = 4 * self.size**2
         self.factor, self.inverse, self.root, self.precision = self.derived[0, :split].reshape(4, self.size, -1)
-        self._log_volume, self.shape = self.derived[0, split], self.derived[0, split + 1 :]
+        self._log_volume = self.derived[0, split]
+        self.shape = self.derived[0, split + 1 :]
 
     @property
     def covariance(self) -> np.ndarray:
@@ -45,7 +47,8 @@ class Distribution:
     def log_density(self, b: np.ndarray) -> np.ndarray:
         """Effects run along the last axis."""
         x = self.inverse @ b.reshape(-1, self.size).T
-        value, unused = np.empty(x.shape[1]), np.zeros_like(self.shape)
+        value = np.empty(x.shape[1])
+        unused = np.zeros_like(self.shape)
         compiled.standard_density(self.effects, self.shape, x, value, np.empty_like(x), np.zeros_like(value), unused)
         return value.reshape(b.shape[:-1]) - self._log_volume
 
@@ -64,15 +67,19 @@ class Distribution:
 
     def anchors(self) -> Anchors:
         """Normals that together resemble the distribution of x, one for each place where a mode may be."""
-        log_weight, mean, precision = np.zeros(1), np.zeros((1, self.size)), np.ones((1, self.size))
+        log_weight = np.zeros(1)
+        mean = np.zeros((1, self.size))
+        precision = np.ones((1, self.size))
         if self.effects.kind == compiled.STUDENT:  # a t is a normal whose precision is gamma: take a grid in its log
             half = self.shape[0] / 2
             log_precision = np.sqrt(special.polygamma(1, half)) * np.array([0.7, -0.7, -2.1, -3.5, -4.9])
             log_weight = half * (log_precision - np.exp(log_precision))
-            mean, precision = np.zeros((len(log_weight), self.size)), np.exp(log_precision)[:, None] * precision
+            mean = np.zeros((len(log_weight), self.size))
+            precision = np.exp(log_precision)[:, None] * precision
         elif self.effects.kind == compiled.SKEW_NORMAL:
             precision = precision / (1 - self.shape[self.size :] ** 2)
         elif self.effects.kind == compiled.MIXTURE:
             weights, mean = self.components
-            log_weight, precision = np.log(weights), np.ones_like(mean)
+            log_weight = np.log(weights)
+            precision = np.ones_like(mean)
         return Anchors(log_weight + 0.5 * np.log(precision).sum(axis=1), mean, precision)

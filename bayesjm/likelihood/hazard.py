@@ -22,7 +22,9 @@ class Hazard:
     """log h = baseline(t) + covariates(t) · γ + Σ α × association(t), for each cause."""
 
     def __init__(self, layout: Layout, event: Event) -> None:
-        self.layout, self.event, self.time_column = layout, event, str(layout.spec.time)
+        self.layout = layout
+        self.event = event
+        self.time_column = str(layout.spec.time)
         self.baseline = Baseline(event.baseline, event.knots, event.time_zero)
         self.horizon = event.knots[-1]  # the last follow-up
 
@@ -31,7 +33,8 @@ class Hazard:
 
         Nobody is at risk before the origin, so that part of an interval is left out.
         """
-        origin, width = self.event.origin, self.event.duration / PANELS
+        origin = self.event.origin
+        width = self.event.duration / PANELS
         beyond = np.arange(self.horizon + width, np.max(stop, initial=origin), width)
         spans = whole(np.maximum(start, origin), np.maximum(stop, origin)).cut(np.union1d(self._breaks, beyond))
         by_lag = {0.0: [self.event.covariates]}
@@ -59,10 +62,12 @@ class Hazard:
         """The subject, time, weight and outcome of each node of the integral, and of each event, which weighs 0."""
         spans = self.panels(cohort, np.arange(len(cohort)), start, stop)
         span, time, weight = self.nodes(spans)
-        subject, failed = spans.owner[span], np.flatnonzero(cause)
+        subject = spans.owner[span]
+        failed = np.flatnonzero(cause)
         at = np.searchsorted(subject, failed, side="right")
         outcome = np.insert(np.zeros(len(time), int), at, cause[failed])
-        subject, time = np.insert(subject, at, failed), np.insert(time, at, stop[failed])
+        subject = np.insert(subject, at, failed)
+        time = np.insert(time, at, stop[failed])
         return subject, time, np.insert(weight, at, 0), outcome
 
     def blocks(
@@ -75,7 +80,8 @@ class Hazard:
         outcome: np.ndarray,
     ) -> list[Block]:
         """A block for each cause, with a row for each of the times. The rows count as those of subject `owner`."""
-        event, frame = self.event, cohort.just_before(subject, self.time_column, time)
+        event = self.event
+        frame = cohort.just_before(subject, self.time_column, time)
         columns, base = self.baseline_matrix(frame)
         baseline = list(columns)
         covariates = list(event.covariates.matrix(frame).T)
@@ -107,14 +113,16 @@ class Hazard:
 
     def _read(self, link: HazardLink, cohort: Cohort, subject: np.ndarray, time: np.ndarray) -> list[tuple[int, Term]]:
         """The terms of an association before α multiplies them, each with the number of its α."""
-        marker, places = self.layout.spec.markers[link.marker], self.layout.markers[link.marker]
+        marker = self.layout.spec.markers[link.marker]
+        places = self.layout.markers[link.marker]
         if link.association.kind == "shared":
             ones = np.ones(len(time))
             return [(j, Term(ones, effect=effect)) for j, effect in enumerate(places.effects)]
         time = np.maximum(time - link.association.lag, self.event.origin)
         trajectory = Trajectory(marker, cohort, self.time_column, self.event)
         *columns, constant = FEATURES[link.association.kind].read(trajectory, subject, time)
-        fixed, random = columns[: len(places.beta)], columns[len(places.beta) :]
+        fixed = columns[: len(places.beta)]
+        random = columns[len(places.beta) :]
         terms = [Term(*pair) for pair in zip(fixed, places.beta, strict=True)]
         terms += [Term(column, effect=effect) for column, effect in zip(random, places.effects, strict=True)]
         for cluster, levels in zip(marker.clusters, places.clusters, strict=True):

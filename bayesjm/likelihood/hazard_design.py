@@ -31,7 +31,8 @@ class HazardDesign:
         b: np.ndarray,
     ) -> "HazardDesign":
         """A row for each of the subjects, in increasing order, at its time. Of θ, only the markers' part is read."""
-        hazard, layout = likelihood.hazard, likelihood.layout
+        hazard = likelihood.hazard
+        layout = likelihood.layout
         frame = cohort.just_before(subject, hazard.time_column, time)
         rows = likelihood.hazard_rows(cohort, subject, time)
         markers_alone = theta.copy()

@@ -73,7 +73,8 @@ class Layout:
         return len(self.parameters)
 
     def _add(self, parameters: list[Parameter]) -> range:
-        first, taken = len(self), {parameter.key for parameter in self.parameters}
+        first = len(self)
+        taken = {parameter.key for parameter in self.parameters}
         for parameter in parameters:
             if parameter.key in taken:
                 raise FormulaError(
@@ -86,7 +87,8 @@ class Layout:
         return f"{marker.name}: {term}" if len(self.spec.markers) > 1 else term
 
     def _add_marker(self, marker: Marker) -> MarkerPlaces:
-        name, columns = marker.name, marker.fixed.columns
+        name = marker.name
+        columns = marker.fixed.columns
         beta = self._add([Parameter(name, c, "beta", self._qualified(marker, c)) for c in columns])
         auxiliary = self._add(
             [
@@ -94,7 +96,8 @@ class Layout:
                 for a in FAMILIES[marker.family].auxiliary
             ]
         )
-        clusters, effect = [], self._qualified(marker, "Intercept")
+        clusters = []
+        effect = self._qualified(marker, "Intercept")
         for cluster in marker.clusters:
             part = cluster.name
             (sd,) = self._add([Parameter(part, f"sd({effect})", "cluster_sd", f"{part}: {effect}", POSITIVE)])
@@ -119,7 +122,8 @@ class Layout:
 
         baselines = []
         for prefix in [f"{event.strata.name}={level}: " for level in event.strata.levels] if event.strata else [""]:
-            entries, smoothing = [], len(self)
+            entries = []
+            smoothing = len(self)
             if event.baseline == "spline":
                 self._add([replace(parameter(f"{prefix}smoothing", "baseline"), bounds=POSITIVE, shown=False)])
             for term in Baseline(event.baseline, event.knots).terms:
@@ -132,7 +136,8 @@ class Layout:
         return CausePlaces(tuple(baselines), gamma, tuple(alpha))
 
     def _association_terms(self, link: HazardLink) -> list[str]:
-        marker, association = self.spec.markers[link.marker], link.association
+        marker = self.spec.markers[link.marker]
+        association = link.association
         if association.kind == "shared":
             return [f"shared({self._qualified(marker, effect)})" for effect in marker.effects]
         lag = f", lag={association.lag:g}" if association.lag else ""
@@ -140,7 +145,8 @@ class Layout:
 
     def _add_correlations(self) -> np.ndarray:
         """Effects correlate within a block. With `correlated`, the markers' first blocks are one."""
-        spec, labels = self.spec, self.spec.effects
+        spec = self.spec
+        labels = self.spec.effects
         block = [
             (0 if spec.correlated and d == 0 else m, d)
             for m, marker in enumerate(spec.markers)
@@ -155,7 +161,8 @@ class Layout:
         return partial
 
     def _shape_parameters(self) -> list[Parameter]:
-        spec, unbounded = self.spec, (-np.inf, np.inf)
+        spec = self.spec
+        unbounded = (-np.inf, np.inf)
         entries: list[tuple[str, tuple[float, float]]] = []
         if spec.distribution == "t":
             entries = [("df", _AUXILIARY_BOUNDS["df"])]

@@ -19,7 +19,8 @@ class Likelihood:
     """It holds no data. Rows have a block for each marker, and then one for each cause."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.layout = spec, Layout(spec)
+        self.spec = spec
+        self.layout = Layout(spec)
         self.effects = describe_effects(self.layout)
         self._hazard = Hazard(self.layout, spec.event) if spec.event else None
 
@@ -67,14 +68,19 @@ class Likelihood:
         return pack(blocks, subjects, len(self.layout.sd))
 
     def _marker_block(self, k: int, cohort: Cohort, visit: np.ndarray) -> Block:
-        marker, places, frame = self.spec.markers[k], self.layout.markers[k], cohort.frame(visit)
+        marker = self.spec.markers[k]
+        places = self.layout.markers[k]
+        frame = cohort.frame(visit)
         terms = [Term(*pair) for pair in zip(marker.fixed.matrix(frame).T, places.beta, strict=True)]
         random = [column for design in marker.random for column in design.matrix(frame).T]
         terms += [Term(column, effect=effect) for column, effect in zip(random, places.effects, strict=True)]
         for cluster, levels in zip(marker.clusters, places.clusters, strict=True):
             terms.append(cluster_term(np.ones(len(visit)), levels, cluster.codes(frame, unseen=True)))
-        family, y, n = FAMILIES[marker.family], cohort.y[visit, k], cohort.trials[visit, k]
-        base, code = marker.offset.matrix(frame).sum(axis=1), family.codes[marker.link]
+        family = FAMILIES[marker.family]
+        y = cohort.y[visit, k]
+        n = cohort.trials[visit, k]
+        base = marker.offset.matrix(frame).sum(axis=1)
+        code = family.codes[marker.link]
         return Block(code, places.auxiliary, cohort.subject[visit], y, n, base, terms, family.constant(y, n))
 
 
@@ -89,7 +95,8 @@ def hazard_error(likelihood: Likelihood, cohort: Cohort, theta: np.ndarray, b: n
 
 def linear_predictor(rows: Rows, theta: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Every row's η, given b of shape (subject, effect). Several rows of θ serve equal runs of subjects."""
-    thetas, eta = np.array(theta, float, order="C", ndmin=2), np.empty(len(rows.y))
+    thetas = np.array(theta, float, order="C", ndmin=2)
+    eta = np.empty(len(rows.y))
     if b.shape != (len(rows.constant), rows.uses.shape[1] - 1) or len(b) % len(thetas):
         raise ValueError(f"b has shape {b.shape}, which does not match the rows.")
     predictors(rows, thetas, np.arange(len(thetas) + 1) * (len(b) // len(thetas)), np.array(b.T, float, order="C"), eta)
@@ -100,6 +107,7 @@ def log_likelihood(rows: Rows, theta: np.ndarray, b: np.ndarray) -> np.ndarray:
     """log p(data_i | θ, b) of shape (subject, point), given b of shape (subject, point, effect)."""
     if b.shape[::2] != (len(rows.constant), rows.uses.shape[1] - 1):
         raise ValueError(f"b has shape {b.shape}, which does not match the rows.")
-    out, points = np.empty(b.shape[:2]), np.array(b.swapaxes(1, 2), float, order="C")
+    out = np.empty(b.shape[:2])
+    points = np.array(b.swapaxes(1, 2), float, order="C")
     log_likelihood_at(rows, np.array(theta, float), Subject.for_rows(rows), points, out)
     return out

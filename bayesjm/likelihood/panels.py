@@ -46,7 +46,8 @@ class Spans:
 
     def _cut_at_zeros(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> "Spans":
         inset = 1e-9 * (self.hi - self.lo)  # at the very end, a covariate may already have its next value
-        lo, hi = self.lo + inset, self.hi - inset
+        lo = self.lo + inset
+        hi = self.hi - inset
         crosses = function(lo, self.owner) * function(hi, self.owner) < 0
         if not crosses.any():
             return self
@@ -59,7 +60,8 @@ class Spans:
             return self
         changed = (covariates != covariates.shift()).any(axis=1).to_numpy() & (np.diff(cohort.subject, prepend=-1) == 0)
         points = cohort.visits[time_column].to_numpy()[changed] + lag
-        keys, own = cohort.subject[changed] + 1j * points, subject[self.owner]
+        keys = cohort.subject[changed] + 1j * points
+        own = subject[self.owner]
         first = np.searchsorted(keys, own + 1j * self.lo, side="right")
         return self._split(points, first, np.searchsorted(keys, own + 1j * self.hi))
 
@@ -76,13 +78,15 @@ class Spans:
         with `singular`, the pole of a Weibull hazard whose shape is as low as 0.2.
         """
         root, graded_count, nearness = (8, count + 10, 0.4) if singular else (2, count + 2, 0.05)
-        lo, hi = self.lo - zero, self.hi - zero
+        lo = self.lo - zero
+        hi = self.hi - zero
         graded = lo < nearness * hi
         points, weights = _rules(count, graded_count)
         span, index = expand(np.where(graded, count, 0), np.where(graded, graded_count, count) * (self.hi > self.lo))
         lo, hi = (np.where(graded, end ** (1 / root), end) for end in (lo, hi))
         width = (hi - lo)[span]
-        time, weight = lo[span] + width * points[index], width * weights[index]
+        time = lo[span] + width * points[index]
+        weight = width * weights[index]
         inside = np.flatnonzero(graded[span])
         power = time[inside] ** (root - 1)
         weight[inside] *= root * power

@@ -17,7 +17,8 @@ type Key = tuple[str, str]
 
 def quantities(likelihood: Likelihood) -> list[Parameter]:
     """θ's own entries, in their order, and then any others."""
-    spec, terms = likelihood.spec, []
+    spec = likelihood.spec
+    terms = []
     if spec.distribution == "mixture":
         numbers = range(1, spec.components + 1)
         terms = [f"weight({c})" for c in numbers] + [f"mean({c}: {e})" for c in numbers for e in spec.effects]
@@ -33,7 +34,8 @@ def summary_index(parameters: list[Parameter]) -> pd.MultiIndex:
 
 def report(likelihood: Likelihood, theta: np.ndarray) -> np.ndarray:
     """The values of `quantities`, from θ along the last axis."""
-    layout, flat = likelihood.layout, theta.reshape(-1, theta.shape[-1])
+    layout = likelihood.layout
+    flat = theta.reshape(-1, theta.shape[-1])
     values = flat.copy()
     for intercept, shape in weibull_places(likelihood):
         values[:, intercept] -= _weibull_shift(likelihood, flat[:, shape])
@@ -50,7 +52,8 @@ def report(likelihood: Likelihood, theta: np.ndarray) -> np.ndarray:
 
 def to_theta(likelihood: Likelihood, given: Mapping[Key, float] | pd.Series) -> np.ndarray:
     """θ from values keyed by (part, term). A spline's wiggles and clusters' intercepts are NaN unless given."""
-    layout, known = likelihood.layout, quantities(likelihood)
+    layout = likelihood.layout
+    known = quantities(likelihood)
     values = dict(given.items())
     if unknown := [key for key in values if key not in {p.key for p in known}]:
         raise ValueError(f"{unknown[0]!r} is not a parameter. The model has {[p.key for p in known if p.parent < 0]}.")
@@ -82,7 +85,8 @@ def set_covariance(layout: Layout, theta: np.ndarray, root: np.ndarray) -> None:
     lower *= np.sign(np.diag(lower))
     remaining = np.sqrt(np.cumsum(lower[:, ::-1] ** 2, axis=1))[:, ::-1]
     i, j = np.nonzero(layout.partial >= 0)
-    theta[layout.sd], theta[layout.partial[i, j]] = remaining[:, 0], lower[i, j] / remaining[i, j]
+    theta[layout.sd] = remaining[:, 0]
+    theta[layout.partial[i, j]] = lower[i, j] / remaining[i, j]
 
 
 def weibull_places(likelihood: Likelihood) -> list[range]:

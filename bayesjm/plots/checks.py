@@ -17,7 +17,8 @@ from bayesjm.checks.ranks import LEVEL
 from bayesjm.plots.style import FAINT, MODEL, OBSERVED, grid, styled
 
 _KINDS = "qq", "gradient", "residuals", "p_values", "histograms"
-_SIZE, _SHADE = (3.5, 2.9), 0.2
+_SIZE = (3.5, 2.9)
+_SHADE = 0.2
 _AXES = {
     "mean_over_time": "mean",
     "variance_over_time": "variance",
@@ -35,9 +36,11 @@ _AXES = {
 def plot_random_effects(
     check: RandomEffectsCheck, kind: str | Sequence[str] | None, effects: str | Sequence[str] | None
 ) -> Figure:
-    labels, p_values = list(check.estimates().columns), check.p_values
+    labels = list(check.estimates().columns)
+    p_values = check.p_values
     default = [each for each in _KINDS[:4] if each != "gradient" or "gradient" in p_values]
-    kinds, effects = _chosen("kind", kind, default, _KINDS), _chosen("effects", effects, labels, labels)
+    kinds = _chosen("kind", kind, default, _KINDS)
+    effects = _chosen("effects", effects, labels, labels)
     draw = {"qq": _qq, "gradient": _gradient, "residuals": _residuals, "p_values": _p_values}
     rows = [[partial(draw[each], check, effect) for each in kinds if each in draw] for effect in effects]
     for row, effect in zip(rows, effects, strict=True):
@@ -139,7 +142,8 @@ def _residuals(check: RandomEffectsCheck, effect: str, ax: Axes) -> None:
 
 
 def _p_values(check: RandomEffectsCheck, effect: str, ax: Axes) -> None:
-    p_values, least = check.p_values.loc[_keys(check, effect)], 0.6 / (check.replicates + 1)
+    p_values = check.p_values.loc[_keys(check, effect)]
+    least = 0.6 / (check.replicates + 1)
     names = [
         name.replace("_by", "\nby").replace("_", " ") + label.removeprefix(effect).replace(",", "\nwith", 1)
         for name, label in p_values.index
@@ -155,7 +159,8 @@ def _p_values(check: RandomEffectsCheck, effect: str, ax: Axes) -> None:
 
 
 def _histogram(check: Check, key: tuple[str, str], ax: Axes) -> None:
-    values, row = check.statistics()[key].to_numpy(), check.summary().loc[key]
+    values = check.statistics()[key].to_numpy()
+    row = check.summary().loc[key]
     step = np.diff(np.unique(values)).min() if np.ptp(values) else 1.0
     step *= np.ptp(values) <= 60 * step  # a statistic with few values gets a bar for each
     bins = np.arange(values.min() - step / 2, values.max() + step, step).tolist() if step else 30

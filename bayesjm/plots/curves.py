@@ -53,7 +53,8 @@ def trajectories(panels: list[tuple[Timeline, list[Group]]]) -> Figure:
 
 
 def _group(ax: Axes, timeline: Timeline, title: str, subject: np.ndarray, target: str, curve: pd.DataFrame) -> None:
-    start, points = timeline.cohort.start, np.column_stack([timeline.x, timeline.y])
+    start = timeline.cohort.start
+    points = np.column_stack([timeline.x, timeline.y])
     title = f"{title} (n = {len(subject):,})" if title else f"{len(subject):,} subjects"
     if timeline.marker.support != "binary":  # lines between 0 and 1 show nothing
         lines = [points[start[i] : start[i + 1]] for i in subject[spread(len(subject), _LINES)]]
@@ -70,7 +71,8 @@ def _group(ax: Axes, timeline: Timeline, title: str, subject: np.ndarray, target
 
 @styled
 def subjects(timeline: Timeline, curves: list[tuple[int, dict[str, pd.DataFrame]]], show_ids: bool) -> Figure:
-    cohort, spec = timeline.cohort, timeline.fit._spec
+    cohort = timeline.cohort
+    spec = timeline.fit._spec
     rows = -(-len(curves) // max(4, round(np.sqrt(len(curves)))))
     columns = -(-len(curves) // rows)  # six panels are 3 + 3, not 4 + 2
     size = (2.5, 2.1) if len(curves) > 4 else (max(6.0 / columns, 2.5), 3.4)
@@ -135,7 +137,8 @@ def _band(ax: Axes, curve: pd.DataFrame, colour: str, label: str | None) -> None
 
 def _response_axis(axes: np.ndarray, timeline: Timeline, compress: bool) -> None:
     """A few large counts would flatten everyone else's, so a skewed positive marker gets a square-root axis."""
-    marker, y = timeline.marker, timeline.y
+    marker = timeline.marker
+    y = timeline.y
     root = compress and marker.link == "log" and y.max() > 5 * y.mean()
     label = {"binary": f"P({marker.name})", "trials": f"{marker.name}: proportion"}.get(marker.support, marker.name)
     for ax in axes:

@@ -11,28 +11,35 @@ from bayesjm.plots.style import FAINT, MODEL, OBSERVED, grid, styled
 from bayesjm.summaries.timeline import spread
 from bayesjm.summaries.views import Cloud
 
-_RANKS, _ARROWS, _NAMED = 400, 150, 5
+_RANKS = 400
+_ARROWS = 150
+_NAMED = 5
 _TICKS = 60  # ids fit on an axis up to this many
 
 
 def dots(count: int) -> dict:
     """Markers that grow smaller and fainter as they grow in number."""
-    size, alpha = np.interp(np.log10(count), [1.5, 4], [5, 2]), np.interp(np.log10(count), [2, 4.5], [0.9, 0.15])
+    size = np.interp(np.log10(count), [1.5, 4], [5, 2])
+    alpha = np.interp(np.log10(count), [2, 4.5], [0.9, 0.15])
     return {"marker": "o", "linestyle": "", "markersize": size, "alpha": alpha, "mew": 0, "rasterized": count > 2000}
 
 
 @styled
 def caterpillar(table: pd.DataFrame, group: str, ci_prob: float, show_ids: bool) -> Figure:
-    effects, count = table.groupby("effect", sort=False), table["id"].nunique()
-    columns, listed = min(len(effects), 3), show_ids and count <= _TICKS
+    effects = table.groupby("effect", sort=False)
+    count = table["id"].nunique()
+    columns = min(len(effects), 3)
+    listed = show_ids and count <= _TICKS
     size = 6.0 if columns == 1 else 4.0, max(3.6, 1.2 + 0.11 * count) if listed else 4.2
     figure, axes = grid(-(-len(effects) // columns), columns, size)
     for ax, (effect, own) in zip(axes.flat, effects, strict=False):
         rank = spread(count, _RANKS)
-        own, y = own.sort_values("mean").iloc[rank], rank + 1
+        own = own.sort_values("mean").iloc[rank]
+        y = rank + 1
         apart = ((own["lower"] > 0) | (own["upper"] < 0)).to_numpy()
         for part, colour, verb in ((apart, MODEL, "excludes"), (~apart, FAINT, "includes")):
-            width, label = min(1.5, 200 / len(own)), f"{100 * ci_prob:g}% interval {verb} 0"
+            width = min(1.5, 200 / len(own))
+            label = f"{100 * ci_prob:g}% interval {verb} 0"
             ax.hlines(y[part], own["lower"][part], own["upper"][part], color=colour, linewidth=width)
             ax.plot([], [], color=colour, label=label)
         ax.plot(own["mean"], y, "o", color="black", markersize=3 if count <= 100 else 1.2)
@@ -52,7 +59,8 @@ def caterpillar(table: pd.DataFrame, group: str, ci_prob: float, show_ids: bool)
 @styled
 def scatter(cloud: Cloud, show_ids: bool) -> Figure:
     figure, axes = grid(size=(6.4, 5.2 if len(cloud.names) > 1 else 4.0))
-    ax, count = axes[0, 0], len(cloud.mean)
+    ax = axes[0, 0]
+    count = len(cloud.mean)
     ax.set_xlabel(f"b: {cloud.names[0]}")
     if len(cloud.names) == 1:
         bins = int(np.clip(2 * np.sqrt(count), 8, 60))
@@ -86,12 +94,14 @@ def shrinkage(table: pd.DataFrame, names: list[str], show_ids: bool) -> Figure:
     """With one effect, the arrows stand side by side in order of the EB estimate."""
     figure, axes = grid(size=(6.8, 5.2))
     own = [table[table["effect"] == name] for name in names]
-    ax, ids = axes[0, 0], pd.Index(own[0]["id"])
+    ax = axes[0, 0]
+    ids = pd.Index(own[0]["id"])
     tail, head = (np.column_stack([each[column] for each in own]) for column in ("unpooled", "eb"))
     shown = np.argsort(head[:, 0])[spread(len(head), _ARROWS)]
     if len(names) == 1:
         rank = own[0]["eb"].rank(method="first").to_numpy()
-        tail, head = np.column_stack([rank, tail]), np.column_stack([rank, head])
+        tail = np.column_stack([rank, tail])
+        head = np.column_stack([rank, head])
         ax.set(xlabel="rank of the EB estimate", ylabel=f"b: {names[0]}")
         ax.axhline(0, color="0.3", linewidth=0.6, zorder=0)
     else:
@@ -112,7 +122,8 @@ def shrinkage(table: pd.DataFrame, names: list[str], show_ids: bool) -> Figure:
 
 def _arrows(ax: Axes, tail: np.ndarray, head: np.ndarray, lacking: np.ndarray) -> str:
     """Two close visits give a wild unpooled slope, which must not set the scale."""
-    lo, hi = head.min(axis=0), head.max(axis=0)
+    lo = head.min(axis=0)
+    hi = head.max(axis=0)
     inside = ((tail >= lo - (hi - lo)) & (tail <= hi + (hi - lo))).all(axis=1)
     ax.plot(*tail[inside].T, "o", color=OBSERVED, fillstyle="none", markersize=4, label="unpooled")
     ax.plot(*head[~lacking].T, "o", color=MODEL, markersize=4, label="empirical Bayes (EB)")
@@ -139,7 +150,8 @@ def _cross(ax: Axes) -> None:
 
 def _name(ax: Axes, ids: pd.Index, points: np.ndarray, score: np.ndarray, show_ids: bool) -> None:
     """Label the points of highest score, but for those that would overprint an earlier label."""
-    room, named = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [0.07, 0.04], np.empty((0, 2))
+    room = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [0.07, 0.04]
+    named = np.empty((0, 2))
     for i in np.argsort(-score)[: _NAMED if show_ids else 0]:
         if not (np.abs(named - points[i]) < room).all(axis=1).any():
             ax.annotate(str(ids[i]), points[i], xytext=(4, 4), textcoords="offset points", fontsize="small")

@@ -139,7 +139,8 @@ class Plots(Summaries):
             It chooses the draw, and randomises a discrete marker's quantile residuals.
         """
         require_choice("kind", kind, MARKER_KINDS)
-        timelines, rng = self._timelines(marker, time), np.random.default_rng(random_seed)
+        timelines = self._timelines(marker, time)
+        rng = np.random.default_rng(random_seed)
         target = views.one_draw(self, rng)
         events = views.event_views(self, target) if self._spec.event and marker is None else {}
         return residuals([(each, views.marker_view(each, target, kind, rng)) for each in timelines], events, kind)

@@ -39,7 +39,8 @@ def residuals(markers: list[tuple[Timeline, pd.DataFrame]], events: dict[str, pd
 
 
 def _event(row: np.ndarray, cause: str, view: pd.DataFrame) -> None:
-    ordered, effects = view.sort_values("cox_snell"), [name for name in view if name.startswith("b: ")][:2]
+    ordered = view.sort_values("cox_snell")
+    effects = [name for name in view if name.startswith("b: ")][:2]
     row[0].step(ordered["cox_snell"], ordered["hazard"], where="post", color=MODEL)
     row[0].axline((0, 0), slope=1, color="0.3", linewidth=0.8)
     row[0].set(xlabel="Cox-Snell residual", ylabel=f"{cause}\ncumulative hazard of the residuals")
@@ -51,7 +52,8 @@ def _event(row: np.ndarray, cause: str, view: pd.DataFrame) -> None:
 
 
 def _against(ax: Axes, x: pd.Series, y: pd.Series) -> None:
-    shown, means = spread(len(x), _POINTS), binned(x.to_numpy(), y.to_numpy())
+    shown = spread(len(x), _POINTS)
+    means = binned(x.to_numpy(), y.to_numpy())
     ax.plot(x.iloc[shown], y.iloc[shown], color=FAINT, **dots(len(shown)))
     ax.axhline(0, color="0.3", linewidth=0.8)
     label = "binned mean ± 2 standard errors"

@@ -14,7 +14,9 @@ def landmark(
     measured: pd.DataFrame, paths: pd.DataFrame, risks: pd.DataFrame, group: str, time: str, last: float
 ) -> Figure:
     """A column for each subject: a row for each marker, and the risks below. Follow-up ended at `last`."""
-    ids, markers, start = risks["id"].unique(), paths["marker"].unique(), risks["time"].min()
+    ids = risks["id"].unique()
+    markers = paths["marker"].unique()
+    start = risks["time"].min()
     figure, axes = grid(len(markers) + 1, len(ids), (6.0 if len(ids) == 1 else 3.6, 2.3), sharex=True, sharey="row")
     causes = risks["cause"].unique()
     for column, subject in zip(axes.T, ids, strict=True):

@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-MODEL, OBSERVED, FAINT = COLOURS[0], COLOURS[1], "#9AA3AB"
+MODEL = COLOURS[0]
+OBSERVED = COLOURS[1]
+FAINT = "#9AA3AB"
 
 _STYLE: Any = {
     "axes.prop_cycle": mpl.cycler(color=COLOURS),  # type: ignore[attr-defined]

@@ -41,7 +41,8 @@ def average(link: str, eta: np.ndarray, variance: np.ndarray, folded: np.ndarray
         return LINKS[link].inverse(eta + variance / 2 + np.sum(folded**2 / 2 + np.log(2 * special.ndtr(folded)), 0))
     if link == "probit" and not len(folded):
         return special.ndtr(eta / np.sqrt(1 + variance))
-    out, octave = np.empty(eta.shape), np.frexp(np.maximum(variance, 0.5))[1]
+    out = np.empty(eta.shape)
+    octave = np.frexp(np.maximum(variance, 0.5))[1]
     for each in range(octave.min(), octave.max() + 1):  # a like variance needs a like grid
         if (own := octave == each).any():
             out[own] = _invert(_LATENT[link], eta[own], variance[own], folded[:, own])
@@ -61,7 +62,8 @@ def _invert(latent: _Latent, eta: np.ndarray, variance: np.ndarray, folded: np.n
     # exp(i t η - variance t² / 2) from one t to the next, by products alone
     wave = np.exp(0.5j * step * eta - variance * step**2 / 8)
     shrink = np.exp(-variance * step**2)
-    turn, total = np.exp(1j * step * eta), np.zeros(len(eta))
+    turn = np.exp(1j * step * eta)
+    total = np.zeros(len(eta))
     for t, weight in zip(times, latent.transform(times) * step / (np.pi * times), strict=True):
         total += (
             (wave * special.wofz(folded * t / np.sqrt(2)).prod(axis=0) * weight).imag

@@ -27,8 +27,10 @@ class Curves:
     """
 
     def __init__(self, likelihood: Likelihood, cohort: Cohort, start: float, times: np.ndarray) -> None:
-        self.subjects, self.causes = len(cohort), len(likelihood.layout.causes)
-        everyone, ones = np.arange(self.subjects), np.ones(self.subjects)
+        self.subjects = len(cohort)
+        self.causes = len(likelihood.layout.causes)
+        everyone = np.arange(self.subjects)
+        ones = np.ones(self.subjects)
         spans = likelihood.hazard.panels(cohort, everyone, start * ones, times.max() * ones)
         spans = spans.cut(cuts(likelihood, start, times))
         span, time, weight = likelihood.hazard.nodes(spans)
@@ -37,7 +39,8 @@ class Curves:
         # Subjects' panels sit side by side in a (slot, subject) table, whose first row is empty and stands for `start`.
         first = np.searchsorted(spans.owner, everyone)
         slot = 1 + np.arange(len(spans.owner)) - first[spans.owner]
-        cell, cells = slot * self.subjects + spans.owner, (slot.max() + 1) * self.subjects
+        cell = slot * self.subjects + spans.owner
+        cells = (slot.max() + 1) * self.subjects
         self.integral = sparse.csr_array((weight, (cell[span], np.arange(len(span)))), shape=(cells, len(span)))
         ends = np.searchsorted(spans.owner + 1j * spans.hi, everyone[:, None] + 1j * times, side="right")
         self.reached = (ends - first[:, None]) * self.subjects + everyone[:, None]  # (subject, time): a cell
@@ -86,7 +89,8 @@ def chances(
     likelihood: Likelihood, cohort: Cohort, start: float, times: np.ndarray, thetas: np.ndarray, b: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """`Curves` for a few subjects at a time: their positions, and their values."""
-    hazard, causes = likelihood.hazard, len(likelihood.layout.causes)
+    hazard = likelihood.hazard
+    causes = len(likelihood.layout.causes)
     follow_ups = (times.max() - start) / hazard.event.duration
     panels = len(cuts(likelihood, start, times)) + len(hazard.event.knots) + PANELS * follow_ups
     size = min(_BLOCK / (panels * hazard.event.nodes * causes), CHUNK / (len(thetas) * (1 + causes) * len(times)))
@@ -101,7 +105,8 @@ def runs(total: int, size: float) -> list[np.ndarray]:
 
 def cuts(likelihood: Likelihood, start: float, times: np.ndarray) -> np.ndarray:
     """Where panels end, beside the likelihood's own places."""
-    step, edges = likelihood.hazard.event.duration / _PANELS, np.union1d(start, times)
+    step = likelihood.hazard.event.duration / _PANELS
+    edges = np.union1d(start, times)
     grid = start + step * np.arange(1, 2 * _PANELS)
     wide = np.append(np.diff(edges) > step, False)[np.searchsorted(edges, grid) - 1]
     graded = start + step * _GRADES if len(likelihood.layout.causes) > 1 else np.zeros(0)
@@ -114,7 +119,8 @@ def _partial_integrals(span: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_a
     earlier = own = sparse.csr_array((len(span), len(span)))
     for count in np.unique(counts):
         row, column = (first[counts == count, None] + index.ravel() for index in np.indices((count, count)))
-        lower, places = np.tri(count, k=-1), (row.ravel(), column.ravel())
+        lower = np.tri(count, k=-1)
+        places = (row.ravel(), column.ravel())
         earlier, own = (
             matrix + sparse.csr_array((np.tile(block.ravel(), len(row)), places), shape=matrix.shape)
             for matrix, block in ((earlier, lower), (own, _running_integral(int(count)) - lower))

@@ -55,7 +55,8 @@ def history_draws(posterior: Posterior, cohort: Cohort, draws: int, seed: int) -
     A subject's random numbers come from the seed and its id. The intercept of a centre that the fit never saw is drawn
     with b_i and added to the subject's own, since the likelihood's rows count it as 0.
     """
-    likelihood, event = posterior._likelihood, posterior._spec.event
+    likelihood = posterior._likelihood
+    event = posterior._spec.event
     thetas = thinned(posterior, draws)
     flat = np.concatenate(thetas)
     b = np.empty((len(flat), len(cohort), len(likelihood.layout.sd)))
@@ -81,7 +82,10 @@ def is_crossed(spec: Spec, variables: tuple[str, ...]) -> bool:
 
 def _new_centres(likelihood: Likelihood, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
     """For each grouping with a new level: its SD's place in θ and its marker's intercept in b; and who is in one."""
-    spec, layout, links, unseen = likelihood.spec, likelihood.layout, [], []
+    spec = likelihood.spec
+    layout = likelihood.layout
+    links = []
+    unseen = []
     shared = {link.marker for link in spec.event.links if link.association.kind == "shared"} if spec.event else set()
     for k, (marker, places) in enumerate(zip(spec.markers, layout.markers, strict=True)):
         for cluster, levels in zip(marker.clusters, places.clusters, strict=True):

@@ -85,17 +85,20 @@ class Predictions(Posterior):
         drawn from the distribution of centres, given the subject's history if there is one. Without the column, the
         mean is averaged over centres, but for ``"zero"``, which sets that intercept to 0 too.
         """
-        spec, markers = self._spec, choose_markers(self._spec, marker)
+        spec = self._spec
+        markers = choose_markers(self._spec, marker)
         name = steps.target_name(random_effects, history is not None or event_data is not None, landmark)
         steps.require_choice("scale", scale, ("response", "link"))
         steps.require_choice("kind", kind, ("mean", "observation"))
         if (observed := kind == "observation") and scale == "link":
             raise ValueError("A new observation has no link scale. Use kind='mean' or scale='response'.")
-        seed, counts = int(np.random.default_rng(random_seed).integers(2**63)), {}
+        seed = int(np.random.default_rng(random_seed).integers(2**63))
+        counts = {}
         averaged = markers if scale == "response" and (summary or not observed) else []
         if name == "history":
             forecast = Forecast(self, new, markers, observed, history, event_data, landmark, check_units)
-            rows, target = forecast.rows, forecast.target(self, draws, seed)
+            rows = forecast.rows
+            target = forecast.target(self, draws, seed)
             subject = rows.subject[np.argsort(rows.source)]
             counts = {"visits": forecast.visits[subject], "measurements": forecast.measurements[subject]}
             for k in averaged:
@@ -110,7 +113,8 @@ class Predictions(Posterior):
             rows = read_rows(spec, new, markers=markers, need_id=named, need_trials=observed)
             target = population_target(self, name, draws)
 
-        keys, label = steps.key_columns(spec, new, rows), steps.target_label(spec, name)
+        keys = steps.key_columns(spec, new, rows)
+        label = steps.target_label(spec, name)
         predictors = [Predictor(self._likelihood, k, rows, target, seed) for k in markers]
         if not summary:
             require_draws(self, max(len(predictors[0].thetas), 2), len(markers) * len(keys))

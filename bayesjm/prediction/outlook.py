@@ -30,11 +30,13 @@ def outlook(
     random_seed: Seed,
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """The measurements and the paths, keyed by marker, id and time; and the incidences."""
-    likelihood, time = posterior._likelihood, str(posterior._spec.time)
+    likelihood = posterior._likelihood
+    time = str(posterior._spec.time)
     if len(cohort) > MOST_SUBJECTS:
         raise DataError(f"There are {len(cohort):,} subjects. Choose up to {MOST_SUBJECTS} to draw with ids=.")
     end = read_horizon(posterior, likelihood.hazard.horizon if horizon is None else horizon, landmark)
-    times, markers = np.linspace(landmark, end, GRID), choose_markers(posterior._spec, marker)
+    times = np.linspace(landmark, end, GRID)
+    markers = choose_markers(posterior._spec, marker)
     require_draws(posterior, draws, len(cohort) * GRID * (3 + len(likelihood.layout.causes)))
     thetas, b = history_draws(posterior, cohort, draws, dynamic.shared_seed(random_seed))
     b = np.concatenate(b)
@@ -44,9 +46,12 @@ def outlook(
 
     first = np.min(cohort.visits[time].to_numpy(), initial=min(likelihood.hazard.event.origin, landmark))
     grid = _on_grid(cohort, time, np.union1d(np.linspace(first, landmark, GRID), times))
-    target, measured, paths = Target("history", thetas, lambda subject: b[:, subject]), [], []
+    target = Target("history", thetas, lambda subject: b[:, subject])
+    measured = []
+    paths = []
     for k in markers:
-        name, predictor = posterior._spec.markers[k].name, Predictor(likelihood, k, grid, target)
+        name = posterior._spec.markers[k].name
+        predictor = Predictor(likelihood, k, grid, target)
         measured.append(_keys(cohort, time, name).assign(value=cohort.y[:, k] / cohort.trials[:, k]).dropna())
         paths.append(_keys(grid, time, name).join(summarise(predictor.mean(np.arange(len(grid.subject))), ci_prob)))
     return pd.concat(measured), pd.concat(paths), dynamic.table(risks, ci_prob)

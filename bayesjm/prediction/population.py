@@ -16,7 +16,8 @@ class Population:
     def __init__(self, likelihood: Likelihood, thetas: np.ndarray) -> None:
         each = [likelihood.distribution(theta) for theta in thetas]
         self.kind = likelihood.spec.distribution
-        self.factor, self.shape = np.array([d.factor for d in each]), np.array([d.shape for d in each])
+        self.factor = np.array([d.factor for d in each])
+        self.shape = np.array([d.shape for d in each])
         self.covariance = np.array([d.covariance for d in each])
         if self.kind == "mixture":
             self.weights, self.means = map(np.array, zip(*(d.components for d in each), strict=True))

@@ -48,7 +48,8 @@ def quantity(predictor: Predictor, scale: str, kind: str) -> Callable[[np.ndarra
 
 def summarised(predictor: Predictor, scale: str, kind: str, ci_prob: float) -> np.ndarray:
     """(row, statistic), in the order of the user's table."""
-    out, values = np.empty((len(predictor.cohort.source), len(STATISTICS))), quantity(predictor, scale, kind)
+    out = np.empty((len(predictor.cohort.source), len(STATISTICS)))
+    values = quantity(predictor, scale, kind)
     for visit in predictor.chunks():
         out[predictor.cohort.source[visit]] = summarise(values(visit), ci_prob)
     return out
@@ -56,7 +57,8 @@ def summarised(predictor: Predictor, scale: str, kind: str, ci_prob: float) -> n
 
 def drawn(predictor: Predictor, scale: str, kind: str) -> np.ndarray:
     """(chain, draw, row), in the order of the user's table."""
-    out, values = np.empty((len(predictor.thetas), len(predictor.cohort.source))), quantity(predictor, scale, kind)
+    out = np.empty((len(predictor.thetas), len(predictor.cohort.source)))
+    values = quantity(predictor, scale, kind)
     for visit in predictor.chunks():
         out[:, predictor.cohort.source[visit]] = values(visit)
     return out.reshape(*predictor.target.thetas.shape[:2], out.shape[1])

@@ -58,9 +58,15 @@ class Predictor:
     """
 
     def __init__(self, likelihood: Likelihood, k: int, cohort: Cohort, target: Target, seed: int = 0) -> None:
-        self.likelihood, self.k, self.cohort, self.target, self.seed = likelihood, k, cohort, target, seed
-        self.marker, self.places = likelihood.spec.markers[k], likelihood.layout.markers[k]
-        self.thetas, self.family = target.thetas.reshape(-1, target.thetas.shape[-1]), FAMILIES[self.marker.family]
+        self.likelihood = likelihood
+        self.k = k
+        self.cohort = cohort
+        self.target = target
+        self.seed = seed
+        self.marker = likelihood.spec.markers[k]
+        self.places = likelihood.layout.markers[k]
+        self.thetas = target.thetas.reshape(-1, target.thetas.shape[-1])
+        self.family = FAMILIES[self.marker.family]
         self.auxiliary = likelihood.auxiliary(k, self.thetas[:, None])
 
     def chunks(self, visit: np.ndarray | None = None) -> Iterator[np.ndarray]:
@@ -86,20 +92,23 @@ class Predictor:
     def observation(self, visit: np.ndarray) -> np.ndarray:
         """A new response. What a mean would average over is drawn once for each subject."""
         eta, loading, variance = self._linear(visit)
-        out, auxiliary = np.empty(eta.shape), [values[:, 0] for values in self.auxiliary]
+        out = np.empty(eta.shape)
+        auxiliary = [values[:, 0] for values in self.auxiliary]
         for j, (row, subject) in enumerate(zip(*(keys[visit] for keys in self._keys), strict=True)):
             own = eta[:, j]
             if variance.any():
                 own = own + np.sqrt(variance[:, 0]) * self._stream(1, subject, self.k).standard_normal(len(own))
             if self.target.name == "marginal":
                 own = own + self._population.draw(self._stream(2, subject)) @ loading[j]
-            mu, trials = self.likelihood.inverse_link(self.k, own), self.cohort.trials[visit[j], self.k]
+            mu = self.likelihood.inverse_link(self.k, own)
+            trials = self.cohort.trials[visit[j], self.k]
             out[:, j] = self.family.draw(self._stream(3, row, self.k), mu, np.full(len(mu), trials), *auxiliary)
         return out
 
     def _linear(self, visit: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """η, the (visit, effect) loadings on b, and the (draw, 1) variance of the intercepts to be averaged over."""
-        frame, marker = self.cohort.frame(visit), self.marker
+        frame = self.cohort.frame(visit)
+        marker = self.marker
         eta = self.thetas[:, self.places.beta] @ marker.fixed.matrix(frame).T + marker.offset.matrix(frame).sum(axis=1)
         loading = np.zeros((len(visit), len(self.likelihood.layout.sd)))
         if marker.random:
@@ -138,7 +147,8 @@ class Predictor:
     @cached_property
     def _keys(self) -> tuple[np.ndarray, np.ndarray]:
         """For each visit, the seeds of its row and of its subject. Equal rows are told apart by counting them."""
-        cohort, frame = self.cohort, self.cohort.frame()
+        cohort = self.cohort
+        frame = self.cohort.frame()
         named = not isinstance(cohort.ids, pd.RangeIndex)
         subject = _hash(cohort.ids.astype(str).to_frame())[cohort.subject] if named else 0
         content = _hash(frame[sorted(frame)].assign(**{"": subject}))

@@ -30,8 +30,10 @@ def read_start(posterior: Posterior, landmark: Any) -> float:
 
 def read_times(posterior: Posterior, times: Any, landmark: float | None = None, name: str = "times") -> np.ndarray:
     """The times as given, or else a grid up to the last follow-up. Without a landmark, they begin at the origin."""
-    hazard, time_column = posterior._likelihood.hazard, str(posterior._spec.time)
-    event, last = hazard.event, hazard.horizon
+    hazard = posterior._likelihood.hazard
+    time_column = str(posterior._spec.time)
+    event = hazard.event
+    last = hazard.horizon
     start = event.origin if landmark is None else read_start(posterior, landmark)
     if times is None:
         if snap(np.array(last), start, event.duration) <= start:
@@ -75,7 +77,8 @@ def read_subjects(
 
 def _own_subjects(posterior: Posterior, ids: Any, landmark: float) -> Cohort:
     """Those named, or else all who are known to be under observation and free of events at the landmark."""
-    event, cohort = posterior._likelihood.hazard.event, posterior._cohort
+    event = posterior._likelihood.hazard.event
+    cohort = posterior._cohort
     failed = had_event(posterior, np.arange(len(cohort)), landmark)
     if ids is None:
         followed = snap(cohort.stop, landmark, event.duration) >= landmark
@@ -123,7 +126,8 @@ def entered(event: Event, cohort: Cohort, landmark: float) -> np.ndarray:
 
 def up_to(posterior: Posterior, cohort: Cohort, landmark: float) -> Cohort:
     """Forget later visits and the outcome: all that is left of it is that there was no event by the landmark."""
-    event, time_column = posterior._likelihood.hazard.event, str(posterior._spec.time)
+    event = posterior._likelihood.hazard.event
+    time_column = str(posterior._spec.time)
     time = snap(cohort.visits[time_column].to_numpy(), landmark, event.duration)
     known = replace(cohort, visits=cohort.visits.assign(**{time_column: time}))
     known = known.keep_visits(np.flatnonzero(time <= landmark))

@@ -29,10 +29,12 @@ _TAKEN = {"chain", "draw", "cause", "time", "mean", "sd", "lower", "upper", "ext
 
 def baseline(posterior: Posterior, times: Any, cumulative: bool, centred: bool) -> xr.DataArray:
     """(chain, draw, cause, time), with a stratum before the time if there are strata."""
-    hazard, thetas = posterior._likelihood.hazard, posterior._thetas
+    hazard = posterior._likelihood.hazard
+    thetas = posterior._thetas
     event = hazard.event
     times = np.linspace(event.origin, hazard.horizon, 101)[1:] if times is None else read_times(posterior, times)
-    nodes, weight = times, None
+    nodes = times
+    weight = None
     if cumulative:
         edges = np.union1d(cuts(posterior._likelihood, event.origin, times), event.knots)
         _, nodes, weight = hazard.nodes(whole(np.array([event.origin]), times.max(keepdims=True)).cut(edges))
@@ -60,7 +62,9 @@ def baseline(posterior: Posterior, times: Any, cumulative: bool, centred: bool) 
 
 def _mean_predictor(posterior: Posterior) -> np.ndarray:
     """(draw, cause): the log hazard less its baseline, on entry and with b_i = 0, averaged over the fit's subjects."""
-    likelihood, cohort, thetas = posterior._likelihood, posterior._cohort, posterior._thetas.copy()
+    likelihood = posterior._likelihood
+    cohort = posterior._cohort
+    thetas = posterior._thetas.copy()
     rows = likelihood.hazard_rows(cohort, np.arange(len(cohort)), cohort.entry)
     thetas[:, [place for cause in likelihood.layout.causes for places in cause.baselines for place in places]] = 0
     b = np.zeros((len(cohort), len(likelihood.layout.sd)))
@@ -84,9 +88,11 @@ def standardise(
     landmark = origin if landmark is None else landmark
     times = read_times(posterior, times, landmark)
     population = posterior._cohort if data is None else read_history(posterior._spec, None, data, landmark=origin)
-    cohort, thetas = _at_entry(posterior, population), dynamic.spaced_thetas(posterior, draws)
+    cohort = _at_entry(posterior, population)
+    thetas = dynamic.spaced_thetas(posterior, draws)
     groups = _groups(cohort, population, by, values, reference)
-    rng, distributions = np.random.default_rng(random_seed), [likelihood.distribution(theta) for theta in thetas]
+    rng = np.random.default_rng(random_seed)
+    distributions = [likelihood.distribution(theta) for theta in thetas]
     everyone = np.repeat(np.arange(len(cohort)), max(-(-_LEAST_PAIRS // len(cohort)), 2))
     total = np.zeros((len(thetas), len(groups), 1 + len(likelihood.layout.causes), 1 + len(times)))
     for part in runs(len(everyone), max(CHUNK / (len(thetas) * len(likelihood.layout.sd)), _LEAST_PAIRS)):
@@ -95,14 +101,16 @@ def standardise(
             subjects = _assign(cohort.take(everyone[part]), by, value)
             for _, states in chances(likelihood, subjects, origin, np.append(landmark, times), thetas, b):
                 total[:, g] += states.sum(axis=1)
-    start, later = total[..., :1], total[..., 1:]
+    start = total[..., :1]
+    later = total[..., 1:]
     if not start[:, :, 0].min() > 1e-6 * len(everyone):
         raise DataError(f"Next to nobody is left without an event at {landmark:g}. Choose an earlier landmark.")
     later[:, :, 1:] -= start[:, :, 1:]
     later /= start[:, :, :1]
     if reference is not None:
         base = [as_label(value) for value in groups].index(as_label(reference))
-        later, groups = np.delete(later - later[:, [base]], base, axis=1), groups[:base] + groups[base + 1 :]
+        later = np.delete(later - later[:, [base]], base, axis=1)
+        groups = groups[:base] + groups[base + 1 :]
     if by is None:
         return dynamic.label_states(posterior, later[:, 0], {}, times)
     return dynamic.label_states(posterior, later, {"group" if by in _TAKEN else by: groups}, times)
@@ -116,7 +124,8 @@ def _balanced(distribution: Distribution, rng: np.random.Generator, count: int) 
 
 def _at_entry(posterior: Posterior, cohort: Cohort) -> Cohort:
     """The same subjects with no visits and every covariate fixed at its value on entry."""
-    spec, time = posterior._spec, str(posterior._spec.time)
+    spec = posterior._spec
+    time = str(posterior._spec.time)
     if not len(cohort):
         raise DataError("data has no rows. Give a row for each subject of the population.")
     frame = cohort.at(np.arange(len(cohort)), time, cohort.entry).drop(columns=time)

@@ -99,7 +99,8 @@ def _mostly(agrees: np.ndarray) -> bool:
 def _same_covariates(given: Cohort, own: Cohort) -> np.ndarray:
     same = np.ones(len(given), bool)
     for name in given.subjects.columns.intersection(own.subjects.columns):
-        ours, theirs = own.subjects[name], given.subjects[name]
+        ours = own.subjects[name]
+        theirs = given.subjects[name]
         if ours.dtype == theirs.dtype == float:
             equal = np.isclose(ours, theirs, rtol=_SAME, atol=0)
         else:

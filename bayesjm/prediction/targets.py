@@ -65,7 +65,8 @@ class Forecast:
             listed = position[position >= 0]
             failed = had_event(posterior, recognise(posterior, known)[listed], landmark)
             refuse_events(known.ids[listed], failed, landmark)
-        self.found, absent = position >= 0, np.flatnonzero(position < 0)
+        self.found = position >= 0
+        absent = np.flatnonzero(position < 0)
         _warn_of_strangers(spec, self.rows.ids[absent], history)
         self.records = known.take(position[self.found]), _without_visits(spec, new, self.rows.take(absent), landmark)
         self.visits = np.zeros(len(self.rows), int)

@@ -99,7 +99,8 @@ def check_markers(spec: Spec, fitted: Cohort | None, cohort: Cohort) -> None:
         if fitted is None or marker.support not in ("real", "positive"):
             continue
         known, given = (np.log(y) if marker.support == "positive" else y for y in (fitted.y[:, k], cohort.y[:, k]))
-        least, most = np.nanmin(known), np.nanmax(known)
+        least = np.nanmin(known)
+        most = np.nanmax(known)
         beyond = np.maximum(least - given, given - most) > _FAR_VALUE * (most - least)
         if beyond.any():
             raise DataError(

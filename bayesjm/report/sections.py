@@ -7,9 +7,9 @@ import pandas as pd
 
 from bayesjm.checks.compare import Check
 from bayesjm.errors import DataError
+from bayesjm.html import Html, heading, join, lines, paragraphs, picture, table
 from bayesjm.inference.describe import Description
 from bayesjm.inference.diagnostics import Diagnosis
-from bayesjm.report.html import Html, heading, join, lines, paragraphs, picture, table
 
 if TYPE_CHECKING:
     from bayesjm.fit import Fit
@@ -52,7 +52,8 @@ def report(fit: "Fit", checks: list[tuple[str, Check]], show_ids: bool) -> Html:
 
 
 def _effects(fit: "Fit") -> Html:
-    ratios, parts = fit.ratios(), [heading("Effects")]
+    ratios = fit.ratios()
+    parts = [heading("Effects")]
     if len(ratios):
         note = (
             "These ratios are conditional: they compare subjects who have the same random effects and, for a hazard, "

@@ -155,7 +155,9 @@ class Censoring:
     """Whether a subject is censored in the interval from one potential visit to the next, and how far into it."""
 
     def __init__(self, attendance: Attendance, terms: Sequence[np.ndarray], of_visits: int) -> None:
-        cohort, schedule, potential = attendance.cohort, attendance.schedule, attendance.potential
+        cohort = attendance.cohort
+        schedule = attendance.schedule
+        potential = attendance.potential
         self.stop = cohort.stop
         self.end = end = cohort.stop.max()
         self.earliest = cohort.entry + 1e-6 * (end - cohort.entry)  # no record is of length 0

@@ -13,7 +13,8 @@ class EventTimes:
     """Times between each subject's entry and `end`."""
 
     def __init__(self, likelihood: Likelihood, cohort: Cohort, end: np.ndarray) -> None:
-        self.likelihood, self.causes = likelihood, len(likelihood.layout.causes)
+        self.likelihood = likelihood
+        self.causes = len(likelihood.layout.causes)
         self.spans = likelihood.hazard.panels(cohort, np.arange(len(cohort)), cohort.entry, end)
         self.span, time, self.weight = likelihood.hazard.nodes(self.spans)
         subject = self.spans.owner[self.span]
@@ -34,7 +35,8 @@ class EventTimes:
         subject = subject[early]
         time, hazards = self._solve(copies, thetas, b, subject, span[early], needed[early], guess[early])
         which = np.argmax(hazards / rng.exponential(size=hazards.shape), axis=0)
-        stop, cause = censoring.copy(), np.zeros(len(censoring), np.int64)
+        stop = censoring.copy()
+        cause = np.zeros(len(censoring), np.int64)
         cause[subject] = np.where(time <= censoring[subject], 1 + which, 0)
         stop[subject] = np.minimum(time, censoring[subject])
         return stop, cause
@@ -64,16 +66,21 @@ class EventTimes:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The times, and each cause's hazard there: bracketed Newton on the logs of time and of gathered hazard."""
         lo = self.spans.lo[span]
-        low, high = np.zeros(len(lo)), self.spans.hi[span] - lo
+        low = np.zeros(len(lo))
+        high = self.spans.hi[span] - lo
         shortest = np.maximum(1e-12 * np.abs(lo), 1e-100)
-        taken, hazards, open_ = np.clip(taken, shortest, high), np.ones((self.causes, len(lo))), np.arange(len(lo))
+        taken = np.clip(taken, shortest, high)
+        hazards = np.ones((self.causes, len(lo)))
+        open_ = np.arange(len(lo))
         for _ in range(40):
             if not len(open_):
                 break
-            now, end = taken[open_], lo[open_] + taken[open_]
+            now = taken[open_]
+            end = lo[open_] + taken[open_]
             owner, time, weight = self.likelihood.hazard.nodes(whole(lo[open_], end))
             last = np.searchsorted(owner, np.arange(len(open_)), "right")
-            owner, time = np.insert(owner, last, np.arange(len(open_))), np.insert(time, last, end)
+            owner = np.insert(owner, last, np.arange(len(open_)))
+            time = np.insert(time, last, end)
             eta = linear_predictor(self.likelihood.hazard_rows(copies, subject[open_][owner], time), thetas, b)
             rates = np.exp(np.clip(eta, -600, 600)).reshape(self.causes, -1)
             hazards[:, open_] = rates[:, last + np.arange(len(open_))]
@@ -81,7 +88,8 @@ class EventTimes:
             with np.errstate(all="ignore"):
                 miss = np.log(needed[open_] / gathered)
                 step = now * np.exp(miss * gathered / (now * hazards[:, open_].sum(axis=0)))
-            low[open_], high[open_] = np.where(miss > 0, now, low[open_]), np.where(miss > 0, high[open_], now)
+            low[open_] = np.where(miss > 0, now, low[open_])
+            high[open_] = np.where(miss > 0, high[open_], now)
             inside = (step >= low[open_]) & (step <= high[open_])
             taken[open_] = np.maximum(np.where(inside, step, (low + high)[open_] / 2), shortest[open_])
             # Newton squares the error, so the step just taken from a miss of 3e-3 leaves about 1e-5.

@@ -26,7 +26,8 @@ def until(cohort: Cohort, time_column: str, stop: np.ndarray, cause: np.ndarray)
 
 class FollowUp:
     def __init__(self, cohort: Cohort, time_column: str) -> None:
-        self.time_column, self.end = time_column, cohort.stop.max()
+        self.time_column = time_column
+        self.end = cohort.stop.max()
         self.censoring = KaplanMeier(cohort.stop, cohort.cause == 0, cohort.entry)
 
         # The wait after a subject's last visit is a censored gap. Leaving it out would favour short gaps, and
@@ -48,14 +49,16 @@ class FollowUp:
         subject, new_time = self._further_visits(observed, time, stop, rng)
 
         # A new visit holds the last one's covariates. It measures the markers that a random follow-up visit did.
-        first, last = observed.start[subject], observed.start[subject + 1] - 1
+        first = observed.start[subject]
+        last = observed.start[subject + 1] - 1
         real = np.arange(len(time))
         pattern = np.append(real, rng.integers(np.minimum(first + 1, last), last + 1))
         visit = np.append(real, last)
         order = np.argsort(visit, kind="stable")
         result = observed.keep_visits(visit[order])
         visits = result.visits.assign(**{self.time_column: np.append(time, new_time)[order]})
-        y, trials = observed.y[pattern[order]], observed.trials[pattern[order]]
+        y = observed.y[pattern[order]]
+        trials = observed.trials[pattern[order]]
         return until(replace(result, visits=visits, y=y, trials=trials), self.time_column, stop, cause)
 
     def _further_visits(
@@ -64,11 +67,14 @@ class FollowUp:
         subject = np.flatnonzero((stop > observed.stop) & (np.diff(observed.start) > 0))
         now = time[observed.start[subject + 1] - 1]
         waited = observed.stop[subject] - now  # no visit fell in this time
-        subjects, times = [subject[:0]], [now[:0]]
+        subjects = [subject[:0]]
+        times = [now[:0]]
         while len(subject):
             now = now + self.gaps.draw(rng, waited)
             seen = now <= np.minimum(stop[subject], self.last_time + 1e-9 * abs(self.last_time))
-            subject, now, waited = subject[seen], now[seen], np.zeros(seen.sum())
+            subject = subject[seen]
+            now = now[seen]
+            waited = np.zeros(seen.sum())
             subjects.append(subject)
             times.append(now)
         return np.concatenate(subjects), np.concatenate(times)

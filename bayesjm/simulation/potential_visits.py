@@ -95,7 +95,8 @@ def _borrow(schedule: Schedule, chance: np.ndarray) -> tuple[np.ndarray, np.ndar
     size = np.diff(first, append=len(schedule.subject))
     missed = schedule.begun
     missed[schedule.window, schedule.subject] = False
-    borrowers, loans = [], []
+    borrowers = []
+    loans = []
     for j in range(schedule.windows):
         borrower = np.flatnonzero(missed[j])
         offered = np.flatnonzero(schedule.window[first] == j)

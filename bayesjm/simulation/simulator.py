@@ -25,7 +25,8 @@ class Simulator:
     def __init__(self, likelihood: Likelihood, cohort: Cohort, visits: str = "observed") -> None:
         if visits not in ("history", "observed"):
             raise ValueError(f"visits must be 'history' or 'observed', not {visits!r}.")
-        self.likelihood, self.cohort = likelihood, cohort
+        self.likelihood = likelihood
+        self.cohort = cohort
         self.visits = visits
         self.time_column = time_column(likelihood.spec, cohort)
         self.attendance = None
@@ -79,7 +80,8 @@ class Simulator:
         return records.keep_visits(np.flatnonzero(~np.isnan(records.y).all(axis=1)))
 
     def _effects(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        distribution, size = self.likelihood.distribution(theta), len(self.cohort)
+        distribution = self.likelihood.distribution(theta)
+        size = len(self.cohort)
         b = distribution.draw(rng, size)
         if self.entry_rows is None:
             return b

@@ -15,7 +15,8 @@ def without_aliased(design: Design, frame: pd.DataFrame) -> Design:
 
     Any other redundant column stays, for `check_rank` to refuse: it means a mistake more often than an empty cell.
     """
-    factors, products = design.factors, design.products
+    factors = design.factors
+    products = design.products
     crossed = np.array([len(product) > 1 and any(factors[i].categorical for i, _ in product) for product in products])
     if not crossed.any():
         return design

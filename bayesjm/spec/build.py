@@ -71,7 +71,8 @@ def read_model(
         raise FormulaError("correlated=False separates several markers. For one, write (1 + t || id).")
     if not isinstance(time, str) and (time is not None or event_formula is not None):
         raise FormulaError(f"time must name the column of visit times, as in time='year', not {time!r}.")
-    survival, links = None, []
+    survival = None
+    links = []
     if event_formula is None:
         for name, value in {"event_data": event_data, "knots": knots, "causes": causes, "censored": censored}.items():
             if value is not None:
@@ -153,13 +154,15 @@ def _plan(
         return frozenset(name for expression in expressions for name in expression.variables if name != time)
 
     terms: list[Expression] = []
-    clusters, needs = [], []
+    clusters = []
+    needs = []
     for response in responses:
         formula = response.formula
         clusters.append([column(name) for bar in formula.bars if bar.group not in own for name in bar.group])
         terms += [*formula.trajectory, *formula.offsets]
         needs.append(names([*formula.trajectory, *formula.offsets, *clusters[-1]]))
-    groupings, hazard = [name for own_clusters in clusters for name in own_clusters], []
+    groupings = [name for own_clusters in clusters for name in own_clusters]
+    hazard = []
     if survival is not None:
         hazard = [*survival.formula.terms.factors, *(column(link.by) for _, link in links if link.by)]
         terms += hazard

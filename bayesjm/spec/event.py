@@ -71,7 +71,8 @@ def build_event(
 
     def training(variables: Sequence[str]) -> pd.DataFrame:
         """One row a subject, unless a covariate changes: then each visit's too."""
-        subject, at = np.arange(len(cohort)), cohort.stop
+        subject = np.arange(len(cohort))
+        at = cohort.stop
         if any(name in cohort.visits and name != time for name in variables):
             subject = np.append(subject, cohort.subject)
             at = np.append(at, np.maximum(cohort.visits[time], points[0]))
@@ -87,7 +88,8 @@ def build_event(
         design = Design.train(Terms(terms.factors, tuple(dict.fromkeys([*margins, *terms.products]))), frame)
         kept = [k for k, product in enumerate(design.products) if any(i not in timed for i, _ in product)]
         design = without_aliased(design.select([0, *kept]), frame)
-        matrix, names = design.matrix(frame), list(design.columns)
+        matrix = design.matrix(frame)
+        names = list(design.columns)
         if strata is not None:  # each stratum has its own baseline, which absorbs whatever is constant within it
             matrix = np.insert(matrix, [1], strata.codes(frame)[:, None] == np.arange(1, len(strata.levels)), axis=1)
             names[1:1] = [f"strata({strata.name})"] * (len(strata.levels) - 1)

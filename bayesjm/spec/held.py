@@ -15,7 +15,8 @@ from bayesjm.spec.model import Event
 _PROMPTLY = 1e-3  # of the follow-up: a value recorded this soon after entry counts as the one on entry
 _UNEXPLAINED = 0.05  # of a column's variance within subjects: rounding an age to whole years leaves less
 _SPARE_ROWS = 5  # beyond the fitted coefficients, before a close fit is evidence of anything
-_MOST_SUBJECTS, _MOST_MULTIPLIERS = 2000, 30
+_MOST_SUBJECTS = 2000
+_MOST_MULTIPLIERS = 30
 
 
 def check_first_values(event: Event, cohort: Cohort, time: str) -> None:

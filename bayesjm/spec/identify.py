@@ -68,7 +68,8 @@ def check_links(markers: Sequence[Marker], event: Event, cohort: Cohort, time: s
     known = centred(event.covariates.matrix(frame))
     seen = set()
     for link in event.links:
-        kind, lag = link.association.kind, link.association.lag
+        kind = link.association.kind
+        lag = link.association.lag
         if lag >= event.duration:
             raise FormulaError(f"A lag of {lag:g} is longer than all follow-up, {event.duration:g}. Check its unit.")
         if (link.marker, kind, lag) in seen:  # a second interaction of the same association
@@ -99,7 +100,10 @@ class _Path:
         rng: np.random.Generator,
     ) -> None:
         self.designs: tuple[Design, ...] = marker.designs
-        self.cohort, self.time, self.grid, self.origin = cohort, time, grid, origin
+        self.cohort = cohort
+        self.time = time
+        self.grid = grid
+        self.origin = origin
         self.subject = np.tile(subject, len(grid))
         self.held = np.repeat(grid, len(subject))
         self.effects = np.tile(rng.normal(size=(len(subject), len(marker.effects))), (len(grid), 1))
@@ -108,7 +112,8 @@ class _Path:
         self.weights = np.hstack([fixed, self.effects]) / np.where(size > 0, size, 1)
 
     def association(self, link: HazardLink) -> np.ndarray:
-        kind, at = link.association.kind, np.maximum(self.held - link.association.lag, self.origin)
+        kind = link.association.kind
+        at = np.maximum(self.held - link.association.lag, self.origin)
         if kind == "shared":
             return self.effects
         if kind == "value":

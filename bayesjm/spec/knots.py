@@ -20,13 +20,15 @@ _USUAL_INTERVALS = 5
 _MOST_DEFAULT_INTERVALS = 15
 # A change in the crude hazard earns a knot if it is this large, and has this deviance. As the best of many splits,
 # a constant hazard reaches that in about one study of 500.
-_SHARP_RATIO, _SHARP_DEVIANCE = 3.0, 18.0
+_SHARP_RATIO = 3.0
+_SHARP_DEVIANCE = 18.0
 _WIDEST_STEP = 4.0  # between the widths of neighbouring intervals, once there is such a change
 
 
 def baseline_knots(knots: Any, cohort: Cohort, spline: bool) -> tuple[float, ...]:
     """From the earliest entry to the last follow-up, with those between placed by the events unless they are given."""
-    origin, last = float(cohort.entry.min()), float(cohort.stop.max())
+    origin = float(cohort.entry.min())
+    last = float(cohort.stop.max())
     if pd.api.types.is_list_like(knots):
         return origin, *_given(list(knots), origin, last), last
     events = cohort.stop[cohort.cause > 0]

@@ -60,11 +60,13 @@ def read_rows(
     for name, values in columns.items():
         _refuse_missing(table, name, values)
 
-    ids, subject = pd.RangeIndex(len(table), name=spec.group), np.arange(len(table))
+    ids = pd.RangeIndex(len(table), name=spec.group)
+    subject = np.arange(len(table))
     if need_id:
         own = _ids(table, spec.group)
         own = own.reorder_categories(sort_labels(own.categories))
-        ids, subject = as_index(list(own.categories), spec.group, table), own.codes.astype(np.intp)
+        ids = as_index(list(own.categories), spec.group, table)
+        subject = own.codes.astype(np.intp)
     trials = np.ones((len(table), len(spec.markers)))
     for k in markers if need_trials else ():
         trials[:, k] = _trials(spec.markers[k], table)

@@ -100,7 +100,8 @@ def read_causes(formula: EventFormula, causes: Any, censored: Any) -> Survival:
         return Survival(formula, (), ())
     if formula.status.op != "column":
         raise FormulaError(f"With causes=, the status in Surv() must be a column, not {formula.status.text}.")
-    events, others = _labels("causes", causes), _labels("censored", 0 if censored is None else censored)
+    events = _labels("causes", causes)
+    others = _labels("censored", 0 if censored is None else censored)
     if len({*events, *others}) < len(events) + len(others):
         raise FormulaError(f"causes ({few(events, 20)}) and censored ({few(others, 20)}) must not repeat a value.")
     return Survival(formula, events, others)

@@ -45,7 +45,8 @@ def to_tables(spec: Spec, cohort: Cohort) -> tuple[pd.DataFrame, pd.DataFrame | 
     covariates = {name: values.to_numpy() for name, values in frame.items() if values.dtype == float}
     responses: dict[str, np.ndarray] = {}
     for k, marker in enumerate(spec.markers):
-        parts, y = parse_marker(marker.formula).response, cohort.y[:, k]
+        parts = parse_marker(marker.formula).response
+        y = cohort.y[:, k]
         for name, values in _solve(parts, [y, cohort.trials[:, k] - y], covariates).items():
             earlier = responses.get(name, values)
             if (np.abs(values - earlier) > 1e-8 * np.abs(earlier)).any():

@@ -23,7 +23,8 @@ def without_subjects(
     problem: Problem, draws: Draws, description: describe.Description
 ) -> tuple[Likelihood, Draws, describe.Description]:
     """The anonymous model, its draws and its description."""
-    old, cohort = problem.likelihood, problem.cohort
+    old = problem.likelihood
+    cohort = problem.cohort
     new = Likelihood(anonymous(old.spec, cohort))
     theta = _carry_over(old, new, cohort, draws.theta.reshape(-1, len(old.layout)))
     draws = replace(draws, theta=theta.reshape(*draws.theta.shape[:2], -1), effects=draws.effects[:, :0, :0])
@@ -51,7 +52,8 @@ def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.nda
             visit = np.sort(rng.permutation(np.flatnonzero(~np.isnan(cohort.y[:, k])))[:_POINTS])
             part = cohort.keep_visits(visit)
             part = part.take(np.unique(part.subject))
-            old_rows, new_rows = old.visit_rows(part, k), new.visit_rows(part, k)
+            old_rows = old.visit_rows(part, k)
+            new_rows = new.visit_rows(part, k)
             _match(old_rows, before, new_rows, moved, list(new.layout.markers[k].beta))
             if _largest_shift(old_rows, before, new_rows, moved) > _MOST_SHIFT:
                 raise ValueError(
@@ -83,7 +85,8 @@ def _effects_map(old: Likelihood, new: Likelihood, cohort: Cohort) -> np.ndarray
 
 def _change_effects(likelihood: Likelihood, change: np.ndarray, thetas: np.ndarray) -> None:
     """For effects A b in place of b: G becomes A G Aᵀ, and a shared association α becomes α A⁻¹."""
-    layout, event = likelihood.layout, likelihood.spec.event
+    layout = likelihood.layout
+    event = likelihood.spec.event
     for theta in thetas:
         set_covariance(layout, theta, change @ np.linalg.cholesky(likelihood.distribution(theta).covariance))
     for cause in layout.causes:

@@ -194,7 +194,8 @@ def _round_factor(factor: Factor, rows: _Rows) -> Factor:
             if "knots" in typed:
                 new[1:-1] = old[1:-1]
             if "Boundary.knots" in typed:
-                new[0], new[-1] = old[0], old[-1]
+                new[0] = old[0]
+                new[-1] = old[-1]
             learned[call.text] = tuple(new)
     return replace(factor, learned=tuple(sorted(learned.items())))
 

@@ -80,16 +80,20 @@ def read(path: str | Path) -> tuple[Contents, dict[str, xr.Dataset]]:
 
 
 def _contents(record: dict[str, Any], groups: dict[str, xr.Dataset]) -> Contents:
-    likelihood, settings = Likelihood(spec_from_dict(record["spec"])), Settings(**record["settings"])
-    parameters, theta = likelihood.layout.parameters, groups.pop("bayesjm_draws")["theta"].values
+    likelihood = Likelihood(spec_from_dict(record["spec"]))
+    settings = Settings(**record["settings"])
+    parameters = likelihood.layout.parameters
+    theta = groups.pop("bayesjm_draws")["theta"].values
     lower, upper = np.transpose([parameter.bounds for parameter in parameters])
     _require([tuple(key) for key in record["parameters"]] == [p.key for p in parameters], "the parameters' names")
     _require(theta.shape == (settings.chains, settings.draws, len(parameters)), "the number of draws")
     _require(np.all((lower <= theta) & (theta <= upper)), "the parameters' ranges")
 
-    problem, effects = None, np.empty((settings.chains, 0, 0, len(likelihood.layout.sd)))
+    problem = None
+    effects = np.empty((settings.chains, 0, 0, len(likelihood.layout.sd)))
     if record["priors"] is not None:
-        cohort, priors = cohort_from_dataset(groups.pop("bayesjm_cohort")), tuple(map(_read_prior, record["priors"]))
+        cohort = cohort_from_dataset(groups.pop("bayesjm_cohort"))
+        priors = tuple(map(_read_prior, record["priors"]))
         _require(cohort.y.shape[1] == len(likelihood.spec.markers), "the markers")
         _require(len(priors) == len(record["start"]) == len(parameters), "the priors")
         problem = Problem(likelihood, cohort, likelihood.rows(cohort), priors, np.array(record["start"], float))

@@ -30,7 +30,8 @@ def contrasts(
     marginal: bool,
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The keys, and the (chain, draw, row) contrasts."""
-    spec, markers = fit._spec, choose_markers(fit._spec, marker)
+    spec = fit._spec
+    markers = choose_markers(fit._spec, marker)
     given = read_at([spec.markers[k] for k in markers], at)
     pairs = [(k, name) for k in markers for name in spec.markers[k].fixed.variables]
     chosen = [(k, name) for k, name in pairs if name == variable or (variable is None and name not in given)]
@@ -60,7 +61,8 @@ def _contrast(
     measure: str,
     targets: dict[str, str],
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    marker, values = fit._spec.markers[k], _default_values(fit, k, name) if values is None else listed(values)
+    marker = fit._spec.markers[k]
+    values = _default_values(fit, k, name) if values is None else listed(values)
     frame, held = grid(fit, k, given | {name: values})
     draws = []
     for target in targets:

@@ -67,8 +67,10 @@ def covariance_draws(posterior: Posterior) -> np.ndarray:
 
 def covariance(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
     """Pairs that the model holds uncorrelated are left out."""
-    g, names = covariance_draws(posterior), np.array(posterior._spec.effects)
-    each, (i, j) = np.arange(len(names)), np.nonzero(posterior._likelihood.layout.partial.T >= 0)
+    g = covariance_draws(posterior)
+    names = np.array(posterior._spec.effects)
+    each = np.arange(len(names))
+    (i, j) = np.nonzero(posterior._likelihood.layout.partial.T >= 0)
     sd = np.sqrt(g[..., each, each])
     parts = {
         "variance": (each, each, sd**2),
@@ -86,7 +88,8 @@ def membership(posterior: Posterior) -> pd.DataFrame:
     spec = posterior._spec
     if spec.distribution != "mixture":
         raise ValueError(f"Membership needs distribution='mixture', and this model's is {spec.distribution!r}.")
-    ids, (thetas, b) = posterior._cohort.ids, posterior._paired
+    ids = posterior._cohort.ids
+    (thetas, b) = posterior._paired
     total = np.zeros((len(ids), spec.components))
     for at in np.ndindex(thetas.shape[:2]):
         distribution = posterior._likelihood.distribution(thetas[at])

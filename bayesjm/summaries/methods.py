@@ -109,7 +109,8 @@ class Summaries(Predictions):
         """
         if summary and not matrix:
             return effects.result(*effects.covariance(self), summary, ci_prob)
-        g, names = effects.covariance_draws(self), list(self._spec.effects)
+        g = effects.covariance_draws(self)
+        names = list(self._spec.effects)
         coords = {"chain": np.arange(len(g)), "draw": np.arange(g.shape[1]), "effect": names, "other": names}
         return pd.DataFrame(g.mean(axis=(0, 1)), names, names) if summary else xr.DataArray(g, coords, tuple(coords))
 
@@ -144,7 +145,8 @@ class Summaries(Predictions):
         """
         table = shrinkage_table(self._problem, plug_in(self, parameters))
         if not summary:
-            dims, shape = self._effects.dims[2:], self._effects.shape[2:]
+            dims = self._effects.dims[2:]
+            shape = self._effects.shape[2:]
             columns = table.drop(columns=list(dims)).items()
             return self._effects.assign_coords({name: (dims, each.to_numpy().reshape(shape)) for name, each in columns})
         return pd.concat([table, summarise(self._draws.effects.reshape(-1, len(table)), ci_prob)], axis=1)

@@ -16,7 +16,8 @@ from bayesjm.prediction.predictor import Predictor, Target
 from bayesjm.summaries.effects import result
 from bayesjm.summaries.shrinkage import modes
 
-MARKER_KINDS, EVENT_KINDS = ("response", "pearson", "quantile"), ("martingale", "cox_snell")
+MARKER_KINDS = ("response", "pearson", "quantile")
+EVENT_KINDS = ("martingale", "cox_snell")
 MAX_DRAWS = 100_000  # unless the fit has more
 _EDGE = 2.0**-53  # a probability nearer to 1 than this is 1
 
@@ -34,7 +35,8 @@ def check_residual_draws(posterior: Posterior, kind: str, draws: int, summary: b
     """Refuse too many. A summary is made piece by piece, but the draws are held three times, to be put in order."""
     if not isinstance(draws, int | np.integer):
         return  # it gets its own error
-    cohort, layout = posterior._cohort, posterior._likelihood.layout
+    cohort = posterior._cohort
+    layout = posterior._likelihood.layout
     rows = len(cohort) * len(layout.causes) if kind in EVENT_KINDS else np.count_nonzero(~np.isnan(cohort.y))
     numbers = 4 * len(layout) + (0 if summary else 3 * rows)
     memory.require(8.0 * draws * numbers, f"residuals(draws={draws:,})", "Use fewer draws.")
@@ -43,7 +45,9 @@ def check_residual_draws(posterior: Posterior, kind: str, draws: int, summary: b
 
 
 def collect(pieces: Iterable[Piece], chains: int, summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:
-    tables, orders, draws = [], [], []
+    tables = []
+    orders = []
+    draws = []
     for piece in pieces:
         orders.append(piece.order)
         if summary:
@@ -62,7 +66,9 @@ def collect(pieces: Iterable[Piece], chains: int, summary: bool, ci_prob: float)
 
 
 def marker_residuals(predictor: Predictor, kind: str, rng: np.random.Generator) -> Iterator[Piece]:
-    cohort, k, spec = predictor.cohort, predictor.k, predictor.likelihood.spec
+    cohort = predictor.cohort
+    k = predictor.k
+    spec = predictor.likelihood.spec
     for visit in predictor.chunks(np.flatnonzero(~np.isnan(cohort.y[:, k]))):
         fitted, values = residuals_at(predictor, visit, kind, rng)
         keys = {"marker": predictor.marker.name, "id": cohort.ids[cohort.subject[visit]], "row": cohort.source[visit]}
@@ -77,7 +83,9 @@ def residuals_at(
     predictor: Predictor, visit: np.ndarray, kind: str, rng: np.random.Generator | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (draw, visit) fitted values and residuals. A discrete response is randomised once, not for each draw."""
-    y, n, family = predictor.cohort.y[visit, predictor.k], predictor.cohort.trials[visit, predictor.k], predictor.family
+    y = predictor.cohort.y[visit, predictor.k]
+    n = predictor.cohort.trials[visit, predictor.k]
+    family = predictor.family
     if kind == "response":
         fitted = n * predictor.mean(visit)
         return fitted, y - fitted
@@ -93,18 +101,23 @@ def residuals_at(
 
 def event_residuals(posterior: Posterior, target: Target, kind: str) -> Iterator[Piece]:
     """From entry to the end of follow-up, for each cause."""
-    likelihood, cohort = posterior._likelihood, posterior._cohort
-    hazard, thetas = likelihood.hazard, target.thetas.reshape(-1, target.thetas.shape[-1])
-    causes, size = hazard.event.causes, min(max(CHUNK // (len(thetas) * len(likelihood.layout.sd)), 1), 4096)
+    likelihood = posterior._likelihood
+    cohort = posterior._cohort
+    hazard = likelihood.hazard
+    thetas = target.thetas.reshape(-1, target.thetas.shape[-1])
+    causes = hazard.event.causes
+    size = min(max(CHUNK // (len(thetas) * len(likelihood.layout.sd)), 1), 4096)
     assert target.effects is not None
     for lo in range(0, len(cohort), size):
         subject = np.arange(lo, min(lo + size, len(cohort)))
-        part, b = cohort.take(subject), target.effects(subject)
+        part = cohort.take(subject)
+        b = target.effects(subject)
         spans = hazard.panels(part, np.arange(len(part)), part.entry, part.stop)
         span, time, weight = hazard.nodes(spans)
         rows = likelihood.hazard_rows(part, spans.owner[span], time)
         cell = rows.subject + np.repeat(np.arange(len(causes)) * len(part), len(time))
-        weight, cumulative = np.tile(weight, len(causes)), np.empty((len(thetas), len(causes) * len(part)))
+        weight = np.tile(weight, len(causes))
+        cumulative = np.empty((len(thetas), len(causes) * len(part)))
         for theta, effects, out in zip(thetas, b, cumulative, strict=True):
             out[:] = np.bincount(cell, weight * np.exp(linear_predictor(rows, theta, effects)), len(out))
         for c, own in enumerate(np.split(cumulative, len(causes), axis=1)):
@@ -114,10 +127,14 @@ def event_residuals(posterior: Posterior, target: Target, kind: str) -> Iterator
 
 
 def overdispersion_table(problem: Problem, theta: np.ndarray, markers: list[int]) -> pd.DataFrame:
-    likelihood, cohort, b = problem.likelihood, problem.cohort, modes(problem, theta)
-    target, rows = Target("subject", theta[None, None], lambda subject: b[None, subject]), []
+    likelihood = problem.likelihood
+    cohort = problem.cohort
+    b = modes(problem, theta)
+    target = Target("subject", theta[None, None], lambda subject: b[None, subject])
+    rows = []
     for k in markers:
-        predictor, places = Predictor(likelihood, k, cohort, target), likelihood.layout.markers[k]
+        predictor = Predictor(likelihood, k, cohort, target)
+        places = likelihood.layout.markers[k]
         visit = np.flatnonzero(~np.isnan(cohort.y[:, k]))
         total = sum(np.sum(residuals_at(predictor, part, "pearson")[1] ** 2) for part in predictor.chunks(visit))
         correlations = np.sum(likelihood.layout.partial[np.ix_(places.effects, places.effects)] >= 0)

@@ -32,7 +32,8 @@ def plug_in(posterior: Posterior, parameters: Parameters) -> np.ndarray:
 
 def keys(problem: Problem) -> pd.DataFrame:
     """A row for each subject and effect, with the number of measurements of that effect's marker."""
-    spec, cohort = problem.likelihood.spec, problem.cohort
+    spec = problem.likelihood.spec
+    cohort = problem.cohort
     counts = [np.bincount(cohort.subject[~np.isnan(y)], minlength=len(cohort)) for y in cohort.y.T]
     visits = np.repeat(counts, [len(marker.effects) for marker in spec.markers], axis=0).T
     index = pd.MultiIndex.from_product([cohort.ids, spec.effects], names=["id", "effect"])
@@ -40,7 +41,8 @@ def keys(problem: Problem) -> pd.DataFrame:
 
 
 def shrinkage_table(problem: Problem, theta: np.ndarray) -> pd.DataFrame:
-    likelihood, fitted = problem.likelihood, conditional(problem.likelihood, problem.rows, theta)
+    likelihood = problem.likelihood
+    fitted = conditional(problem.likelihood, problem.rows, theta)
     estimate, se = unpooled(problem, theta)
     columns = {"unpooled": estimate, "unpooled_se": se, "unpooled_exists": ~np.isnan(estimate)}
     if likelihood.spec.event:
@@ -58,9 +60,12 @@ def unpooled(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, np.ndarra
     the variance at the mode is the prior's doing, and grows when the prior is widened.
     """
     likelihood = Likelihood(replace(problem.likelihood.spec, distribution="normal", components=1))
-    layout, rows = likelihood.layout, likelihood.rows(problem.cohort, event=False)
+    layout = likelihood.layout
+    rows = likelihood.rows(problem.cohort, event=False)
     # Points this close to the mode have equal weights, so their covariance is a multiple of the inverse curvature.
-    q, wide, results = len(layout.sd), theta[: len(layout)].copy(), []
+    q = len(layout.sd)
+    wide = theta[: len(layout)].copy()
+    results = []
     probe = Rule(_PROBE * np.sqrt(q) * np.hstack([np.eye(q), -np.eye(q)]), np.zeros(2 * q))
     wide[layout.partial[layout.partial >= 0]] = 0
     for multiple in _VAGUE:
@@ -81,7 +86,8 @@ def extreme_table(problem: Problem, theta: np.ndarray, threshold: float) -> pd.D
     if not threshold >= 0:
         raise ValueError(f"threshold must be a number of SDs from 0 up, not {threshold!r}.")
     b = modes(problem, theta)
-    z, population = b / b.std(axis=0, ddof=1), b / theta[problem.likelihood.layout.sd]
+    z = b / b.std(axis=0, ddof=1)
+    population = b / theta[problem.likelihood.layout.sd]
     table = keys(problem).assign(estimate=b.ravel(), z=z.ravel(), z_population=population.ravel())
     order = np.lexsort([-np.abs(z).ravel(), np.arange(z.size) % z.shape[1]])
     return table.take(order[np.abs(z).ravel()[order] > threshold]).reset_index(drop=True)

@@ -15,8 +15,11 @@ from bayesjm.prediction.predictor import has_marginal_mean
 from bayesjm.summaries.grid import covariates, grid, is_factor, read_at, text
 
 _AXIS = " axis"  # no column of a user's has a space at its start
-_POINTS, _BINS, _GROUPS = 25, 12, 6
-_PROFILES, _DRAWS = 300, 200  # a group's mean curve is averaged over so many subjects' covariates, at so many draws
+_POINTS = 25
+_BINS = 12
+_GROUPS = 6
+_PROFILES = 300  # a group's mean curve is averaged over so many subjects' covariates
+_DRAWS = 200  # and at so many draws
 
 
 def spread(count: int, most: int) -> np.ndarray:
@@ -28,7 +31,9 @@ def binned(x: np.ndarray, y: np.ndarray) -> pd.DataFrame:
     """The mean of y and its standard error at each x or, if there are many, in bins of about equal counts."""
     values, position, counts = np.unique(x, return_inverse=True, return_counts=True)
     if len(values) > _BINS:  # ties stay together, and each bin is filled before the next is begun
-        total, size, ends = np.cumsum(counts), len(x) / min(_BINS, len(x) // 40 + 2), [0]
+        total = np.cumsum(counts)
+        size = len(x) / min(_BINS, len(x) // 40 + 2)
+        ends = [0]
         while len(x) - ends[-1] >= 1.5 * size:
             ends.append(total[np.searchsorted(total, ends[-1] + size)])
         position = np.searchsorted([end for end in ends if len(x) - end > size / 4], total)[position]
@@ -40,9 +45,12 @@ class Timeline:
     """`cohort` has the marker's measurements in order of `x`. Categories of time stand at 0, 1, 2, ..."""
 
     def __init__(self, fit: Predictions, k: int, time: str | None) -> None:
-        self.fit, self.k, self.marker = fit, k, fit._spec.markers[k]
+        self.fit = fit
+        self.k = k
+        self.marker = fit._spec.markers[k]
         visit = np.flatnonzero(~np.isnan(fit._cohort.y[:, k]))
-        cohort, self.time = fit._cohort.keep_visits(visit), self._choose(time)
+        cohort = fit._cohort.keep_visits(visit)
+        self.time = self._choose(time)
         if self.time is None:
             column = pd.Series(cohort.source).groupby(cohort.subject).rank()
         else:
@@ -50,13 +58,17 @@ class Timeline:
         self.categories = list(column.cat.categories) if isinstance(column.dtype, pd.CategoricalDtype) else None
         x = (column.cat.codes if self.categories else column).to_numpy(float)
         order = np.lexsort([x, cohort.subject])
-        self.visit, self.x, cohort = visit[order], x[order], cohort.keep_visits(order)
+        self.visit = visit[order]
+        self.x = x[order]
+        cohort = cohort.keep_visits(order)
         self.cohort = replace(cohort, visits=cohort.visits.assign(**{_AXIS: self.x}))
-        self.y, self.measured = cohort.y[:, k] / cohort.trials[:, k], np.unique(cohort.subject)
+        self.y = cohort.y[:, k] / cohort.trials[:, k]
+        self.measured = np.unique(cohort.subject)
         self.label = self.time or "visit, in the order of the data"
 
     def _choose(self, time: str | None) -> str | None:
-        spec, visits = self.fit._spec, self.fit._cohort.visits
+        spec = self.fit._spec
+        visits = self.fit._cohort.visits
         own = [name for name in covariates(self.marker) if name in visits]
         if time is not None and time not in (*own, spec.time):
             known = few(own) if own else "none"
@@ -75,7 +87,8 @@ class Timeline:
 
     def groups(self, by: str | None) -> tuple[str | None, pd.Categorical]:
         """The column that groups subjects, and each one's group. A number with many values is cut into thirds."""
-        subjects, event = self.cohort.subjects, self.fit._spec.event
+        subjects = self.cohort.subjects
+        event = self.fit._spec.event
         if by is None:
             parts = self.marker.fixed, *((event.covariates, event.strata) if event else ())
             names = [name for part in parts if part for name in part.variables]
@@ -127,7 +140,8 @@ class Timeline:
         self, by: str | None, at: Mapping[str, Any] | None
     ) -> tuple[str, list[tuple[str, pd.DataFrame, pd.DataFrame]]]:
         """Where the other covariates are held, and for each group its label and its curves at b = 0 and on average."""
-        given, own = read_at([self.marker], at), covariates(self.marker)
+        given = read_at([self.marker], at)
+        own = covariates(self.marker)
         if by is not None and by not in own:
             raise ValueError(f"by={by!r} is not a covariate of {self.marker.name}, which has {few(own, 12)}.")
         if self.time in given:
@@ -135,10 +149,12 @@ class Timeline:
         if by is None and all(len(values) == 1 for values in given.values()):
             by = self.groups(None)[0]
         if by in own and by not in given:
-            values, levels = self.cohort.subjects.get(by), self.groups(by)[1].categories
+            values = self.cohort.subjects.get(by)
+            levels = self.groups(by)[1].categories
             many = values.nunique() > len(levels)
             given[str(by)] = list(values.quantile([1 / 6, 1 / 2, 5 / 6]) if many else levels)
-        x, names = self.points(self.x), [name for name, values in given.items() if len(values) > 1]
+        x = self.points(self.x)
+        names = [name for name, values in given.items() if len(values) > 1]
         frame, held = grid(self.fit, self.k, given | {self.time or _AXIS: list(self._times(x))})
         held = ", ".join(filter(None, [*(f"{n}={text(v[0])}" for n, v in given.items() if n not in names), held]))
         tables = [

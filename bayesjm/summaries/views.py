@@ -82,8 +82,10 @@ class Region:
 
 
 def cloud(posterior: Posterior, chosen: list[int], outlines: int) -> Cloud:
-    draws, distribution = posterior._draws.effects, posterior._likelihood.distribution(posterior._theta_mean)
-    mean, population = draws.mean(axis=(0, 1))[:, chosen], distribution.covariance[np.ix_(chosen, chosen)]
+    draws = posterior._draws.effects
+    distribution = posterior._likelihood.distribution(posterior._theta_mean)
+    mean = draws.mean(axis=(0, 1))[:, chosen]
+    population = distribution.covariance[np.ix_(chosen, chosen)]
     outlined = np.argsort(mean[:, 0])[spread(len(mean), outlines)]
     centred = draws[:, :, outlined][..., chosen] - mean[outlined]
     covariance = np.einsum("cdsi,cdsj->sij", centred, centred) / (draws.shape[0] * draws.shape[1] - 1)
@@ -97,7 +99,8 @@ def cloud(posterior: Posterior, chosen: list[int], outlines: int) -> Cloud:
         height = np.histogram(sample[:, 0], edges)[0] / len(sample) / np.diff(edges)
         if len(chosen) == 2 and posterior._spec.distribution != "normal":
             region = Region.of(sample)
-    names, density = [posterior._spec.effects[j] for j in chosen], np.array([(edges[1:] + edges[:-1]) / 2, height])
+    names = [posterior._spec.effects[j] for j in chosen]
+    density = np.array([(edges[1:] + edges[:-1]) / 2, height])
     return Cloud(names, posterior._cohort.ids, mean, outlined, covariance, population, density, region)
 
 
@@ -119,11 +122,13 @@ def marker_view(timeline: Timeline, target: Target, kind: str, rng: np.random.Ge
 def event_views(posterior: Posterior, target: Target) -> dict[str, pd.DataFrame]:
     """For each cause: Cox-Snell residuals with their own cumulative hazard, martingale residuals, and b."""
     pieces = event_residuals(posterior, target, "cox_snell")
-    table, views = pd.concat(piece.keys.assign(cox_snell=piece.values[0]) for piece in pieces), {}
+    table = pd.concat(piece.keys.assign(cox_snell=piece.values[0]) for piece in pieces)
+    views = {}
     assert target.effects is not None
     b = target.effects(np.arange(len(posterior._cohort)))[0]
     for cause, own in table.groupby("cause", sort=False):
-        residual, event = own["cox_snell"].to_numpy(), own["event"].to_numpy() > 0
+        residual = own["cox_snell"].to_numpy()
+        event = own["event"].to_numpy() > 0
         survival = KaplanMeier(residual, event).survival(residual)
         hazard = np.where(survival > 1e-10, -np.log(survival), np.nan)
         columns = {"cox_snell": residual, "hazard": hazard, "martingale": event - residual}

@@ -31,14 +31,19 @@ class Subjects(Op):
     otypes = [pt.dscalar, pt.dmatrix, pt.dvector, pt.dmatrix]
 
     def __init__(self, pilot: Pilot) -> None:
-        self.problem, self.whitening, self.entry_rule = pilot.problem, pilot.whitening, pilot.entry_rule()
+        self.problem = pilot.problem
+        self.whitening = pilot.whitening
+        self.entry_rule = pilot.entry_rule()
 
     def evaluate(self, theta: np.ndarray, z: np.ndarray, d_b: np.ndarray) -> tuple[np.ndarray, ...]:
-        problem, theta = self.problem, np.array(theta)
+        problem = self.problem
+        theta = np.array(theta)
         if z.shape != self.whitening.pull.T.shape or d_b.shape != z.shape or theta.shape != problem.start.shape:
             raise ValueError("θ or z does not have the model's shape.")
-        z, d_z = np.array(z.T, order="C"), np.array(d_b.T, order="C")
-        b, d_u = np.empty_like(z), np.zeros_like(theta)
+        z = np.array(z.T, order="C")
+        d_z = np.array(d_b.T, order="C")
+        b = np.empty_like(z)
+        d_u = np.zeros_like(theta)
         with np.errstate(all="ignore"):
             u = unconstrain(problem.likelihood, problem.prior_table, theta)
             value, d_theta = entry_term(problem, theta, self.entry_rule)
@@ -53,7 +58,8 @@ class Subjects(Op):
             output[0] = value
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
-        (theta, z, nothing), (d_value, d_b) = inputs, cotangents[:2]
+        (theta, z, nothing) = inputs
+        (d_value, d_b) = cotangents[:2]
         if not all(isinstance(each.type, DisconnectedType) for each in cotangents[2:]):
             raise NotImplementedError("The likelihood has no second derivatives in PyMC.")
         weight = 0.0 if isinstance(d_value.type, DisconnectedType) else d_value
@@ -71,7 +77,8 @@ def _compile_subjects(op: Subjects, **_: Any) -> tuple[Any, None]:
         return op.evaluate(theta, z, d_b)
 
     scalar = numba.types.Array(numba.float64, 0, "C")
-    vector, matrix = numba.float64[::1], numba.float64[:, ::1]
+    vector = numba.float64[::1]
+    matrix = numba.float64[:, ::1]
 
     @numba.njit
     def subjects(theta: np.ndarray, z: np.ndarray, d_b: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -83,7 +90,8 @@ def _compile_subjects(op: Subjects, **_: Any) -> tuple[Any, None]:
 
 
 def _variable(name: str, prior: Prior) -> pt.TensorVariable:
-    arguments, (lower, upper) = dict(zip(KINDS[prior.kind][1], prior.arguments, strict=True)), prior.bounds
+    arguments = dict(zip(KINDS[prior.kind][1], prior.arguments, strict=True))
+    (lower, upper) = prior.bounds
     distribution = getattr(pm, prior.kind)
     if prior.kind == "Beta":
         return lower + (upper - lower) * distribution(name, **arguments)
@@ -97,24 +105,28 @@ def _variable(name: str, prior: Prior) -> pt.TensorVariable:
 
 def _theta(problem: Problem, mode: np.ndarray, model: pm.Model) -> pt.TensorVariable:
     """Add a variable for each prior, starting at the mode. Those that share a parent are one vector of multiples."""
-    layout, table = problem.likelihood.layout, problem.prior_table
+    layout = problem.likelihood.layout
+    table = problem.prior_table
     initial = table.to_centred @ mode / np.where(table.parent < 0, 1, mode[table.parent])
     names = [f"{p.part}: {p.term}".replace("/", " over ").replace("::", ":") for p in layout.parameters]
     values: dict[int, Any] = {}
     for place, prior in enumerate(problem.priors):
-        start, parent = initial[place], table.parent[place]
+        start = initial[place]
+        parent = table.parent[place]
         if parent < 0:
             values[place] = pm.HalfFlat(names[place]) if prior.mix else _variable(names[place], prior)
             start = (start - prior.bounds[0]) / np.ptp(prior.bounds) if prior.kind == "Beta" else start
         elif parent != table.parent[place - 1]:
-            start, scales = initial[table.parent == parent], table.arguments[table.parent == parent, 1]
+            start = initial[table.parent == parent]
+            scales = table.arguments[table.parent == parent, 1]
             values[place] = values[parent] * pm.Normal(f"multiples of {names[parent]}", 0, scales)
         else:
             continue
         model.set_initval(model.free_RVs[-1], start)
     for place, prior in enumerate(problem.priors):
         if prior.mix:
-            (sd, power), (_, scale, nu) = mixed_sd(layout, problem.priors, place, values), prior.arguments
+            (sd, power) = mixed_sd(layout, problem.priors, place, values)
+            (_, scale, nu) = prior.arguments
             density = pm.logp(pm.HalfStudentT.dist(nu, scale), sd) + power * pt.log(values[place] / sd)
             pm.Potential(f"{names[place]} at the edge of the data", density)
     drawn = pt.concatenate([pt.atleast_1d(value) for value in values.values()])
@@ -123,8 +135,10 @@ def _theta(problem: Problem, mode: np.ndarray, model: pm.Model) -> pt.TensorVari
 
 def build(problem: Problem) -> pm.Model:
     """Each prior is a variable named ``part: term``. The named vectors, such as ``beta``, are made from them."""
-    likelihood, pilot = problem.likelihood, Pilot(problem)
-    parameters, mode = likelihood.layout.parameters, pilot.mode.theta
+    likelihood = problem.likelihood
+    pilot = Pilot(problem)
+    parameters = likelihood.layout.parameters
+    mode = pilot.mode.theta
     # A vector is offered under its name in `idata` only where θ holds it as it is reported.
     same = set(np.flatnonzero(np.isclose(report(likelihood, mode)[: len(mode)], mode, rtol=1e-12, atol=0)))
     variables = {name: places for name, places in variable_places(likelihood).items() if same >= {*places.values()}}

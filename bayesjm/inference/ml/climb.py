@@ -19,7 +19,8 @@ def climb(
 ) -> tuple[np.ndarray, float, float]:
     """From 0, where the objective and its gradient are `first`: the best point, its value and the distance left."""
     value, gradient = first
-    x, inverse = np.zeros(len(gradient)), np.eye(len(gradient))
+    x = np.zeros(len(gradient))
+    inverse = np.eye(len(gradient))
     for _ in range(steps):
         if _distance(gradient, inverse) < tolerance:
             break
@@ -36,7 +37,8 @@ def climb(
             inverse = projection @ inverse @ projection.T + np.outer(step, step) / curvature
         else:  # leaving a saddle: stride out
             inverse = inverse + 2 * np.outer(step, step) / (step @ gradient)
-        x, gradient = x + step, new_gradient
+        x = x + step
+        gradient = new_gradient
     return x, value, _distance(gradient, inverse)
 
 

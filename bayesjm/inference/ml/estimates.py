@@ -19,8 +19,10 @@ class Estimates:
     """`value` and `se` follow `quantities`. An `se` is NaN on a boundary and infinite where the likelihood is flat."""
 
     def __init__(self, found: Maximum) -> None:
-        self.likelihood, self.space = found.surface.problem.likelihood, found.surface.space
-        self.quantities, self.maximum = quantities(self.likelihood), found
+        self.likelihood = found.surface.problem.likelihood
+        self.space = found.surface.space
+        self.quantities = quantities(self.likelihood)
+        self.maximum = found
         layout = self.likelihood.layout
         rows = [[place, *partial[partial >= 0]] for place, partial in zip(layout.sd, layout.partial, strict=True)]
         self.zero = [k for k, row in enumerate(rows) if self._settle(row)]  # effects with no variance
@@ -34,7 +36,8 @@ class Estimates:
             edge |= {int(place): np.nan for place in (*layout.partial[k], *layout.partial[:, k]) if place >= 0}
             edge[layout.sd[k]] = 0.0
         for place, limit in (edge | self.limits).items():
-            self.value[place], self.se[place] = limit, np.nan
+            self.value[place] = limit
+            self.se[place] = np.nan
 
     @property
     def singular(self) -> bool:
@@ -46,7 +49,8 @@ class Estimates:
 
     def delta(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """A function of rows of θ at the estimates, and its standard errors."""
-        found, curvature = self.maximum, np.abs(self.maximum.principal[1])
+        found = self.maximum
+        curvature = np.abs(self.maximum.principal[1])
         steps = _STEP * (found.principal[0] / np.sqrt(np.maximum(curvature, 1))).T
         values = function(self.space.theta(found.u + np.vstack([0 * found.u, steps, -steps])))
         slopes = np.subtract(*np.split(values[1:], 2)) / (2 * _STEP)
@@ -58,16 +62,20 @@ class Estimates:
         """(2, quantity): symmetric in the log of a positive quantity, and in the logit of one with two bounds."""
         lower, upper = np.array([quantity.bounds for quantity in self.quantities]).T
         weights = [quantity.term.startswith("weight(") for quantity in self.quantities[len(self.space.start) :]]
-        lower[len(self.space.start) :][weights], upper[len(self.space.start) :][weights] = 0, 1
+        lower[len(self.space.start) :][weights] = 0
+        upper[len(self.space.start) :][weights] = 1
         margin = np.array([[-1], [1]]) * critical_value(ci_prob) * self.se
         with np.errstate(all="ignore"):
-            above, share = self.value - lower, (self.value - lower) / (upper - lower)
+            above = self.value - lower
+            share = (self.value - lower) / (upper - lower)
             between = lower + (upper - lower) * special.expit(special.logit(share) + margin / (above * (1 - share)))
             bounded = np.where(np.isfinite(upper), between, lower + above * np.exp(margin / above))
         return np.where(np.isfinite(lower), bounded, self.value + margin)
 
     def boundary_messages(self) -> list[str]:
-        spec, parameters, messages = self.likelihood.spec, self.likelihood.layout.parameters, []
+        spec = self.likelihood.spec
+        parameters = self.likelihood.layout.parameters
+        messages = []
         if self.zero:
             messages.append(f"the SD of {few(spec.effects[k] for k in self.zero)} is estimated as 0")
         for k in self.tied:
@@ -95,7 +103,8 @@ class Estimates:
 
     def _settle(self, places: list[int]) -> bool:
         """Move these coordinates to 0, if that costs nothing."""
-        found, u = self.maximum, self.maximum.u.copy()
+        found = self.maximum
+        u = self.maximum.u.copy()
         u[self.space.position(places)] = 0
         with np.errstate(all="ignore"):
             value = found.surface.value(u)

@@ -15,8 +15,11 @@ from bayesjm.likelihood.conditional import rule_for
 from bayesjm.likelihood.likelihood import hazard_error
 
 # Distances from the maximum, in standard errors: where a search stops, and what counts as having got there.
-_QUICK, _EXACT, _CONVERGED = 2e-3, 2e-5, 0.02
-_ROUNDS, _STEPS = 10, 40
+_QUICK = 2e-3
+_EXACT = 2e-5
+_CONVERGED = 0.02
+_ROUNDS = 10
+_STEPS = 40
 _SPIKED = 0.5  # the relative error of a cumulative hazard
 _DEAR = 1e9  # rows × points × parameters: a Hessian of about ten seconds
 _FLATTEST = 0.02  # the least curvature allowed in `draws`, in a basis whose steps are at most of a typical size
@@ -94,12 +97,12 @@ def maximise(
     To save time, refits may share the `space` of the problem whose data they replicate. `exact` gives the digits that
     a report needs. A rule with few points has no usable score, and its own approximation is climbed by differences.
     """
-    likelihood, tolerance = problem.likelihood, _EXACT if exact else _QUICK
-    surface, rough = (
-        Surface(problem, space or Space(problem), rule or rule_for(likelihood)),
-        rule_for(likelihood, "rough"),
-    )
-    space, points = surface.space, len(surface.rule.log_weight)
+    likelihood = problem.likelihood
+    tolerance = _EXACT if exact else _QUICK
+    surface = Surface(problem, space or Space(problem), rule or rule_for(likelihood))
+    rough = rule_for(likelihood, "rough")
+    space = surface.space
+    points = len(surface.rule.log_weight)
     coarse = points < len((rule_for(likelihood) if exact else rough).log_weight)
     with np.errstate(all="ignore"):
         first = replace(surface, rule=rough) if coarse or start is None else surface
@@ -129,7 +132,8 @@ def refine(found: Maximum, rule: Rule) -> Maximum:
 
 def _starts(problem: Problem, space: Space) -> list[np.ndarray]:
     """A skew normal's likelihood is flat at no skew, and a mixture's has several peaks: try both sides."""
-    layout, u = problem.likelihood.layout, space.coordinates(space.start)
+    layout = problem.likelihood.layout
+    u = space.coordinates(space.start)
     if layout.spec.distribution not in ("skewnormal", "mixture"):
         return [u]
     places = space.position(layout.shape)
@@ -143,7 +147,8 @@ def _ascend(surface: Surface, u: np.ndarray, tolerance: float) -> Maximum:
         if not np.isfinite(before):
             return Maximum(surface, u, -np.inf, False)
         x, value, distance = climb(surface.along(u, basis), (before, gradient), tolerance, _STEPS)
-        u, gain = u + basis @ x, value - before
+        u = u + basis @ x
+        gain = value - before
         if gain < 5 + len(u) and (distance < tolerance or gain < tolerance**2):
             break
         runaway = Maximum(surface, u, value, False)
@@ -154,7 +159,8 @@ def _ascend(surface: Surface, u: np.ndarray, tolerance: float) -> Maximum:
 
 def _polish(numerical: Surface, near: Maximum, tolerance: float, rounds: int) -> Maximum:
     """Climb by differences of the objective."""
-    u, basis = near.u, near.root
+    u = near.u
+    basis = near.root
     first = numerical.along(u, basis)(0 * u)
     for turn in range(1, rounds + 1):
         x, value, distance = climb(numerical.along(u, basis), first, 5 * tolerance, _STEPS)

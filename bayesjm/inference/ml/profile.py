@@ -15,13 +15,18 @@ from bayesjm.likelihood.reported import report
 
 type Map = Callable[[np.ndarray], np.ndarray]
 
-_WIDTH, _STEP, _TOLERANCE = 0.5, 1e-4, 1e-3  # in standard errors
-_DOUBLINGS, _ROUNDS = 9, 4
+_WIDTH = 0.5  # in standard errors, as are the next two
+_STEP = 1e-4
+_TOLERANCE = 1e-3
+_DOUBLINGS = 9
+_ROUNDS = 4
 
 
 class Profile:
     def __init__(self, estimates: Estimates, place: int) -> None:
-        self.estimates, self.found, self.place = estimates, estimates.maximum, place
+        self.estimates = estimates
+        self.found = estimates.maximum
+        self.place = place
         quantity = estimates.quantities[place]
         self.bounds = (0.0, 1.0) if quantity.term.startswith("weight(") else quantity.bounds
         self.forward, self.back = self._scale()
@@ -47,7 +52,8 @@ class Profile:
         return (np.log, np.exp) if self.bounds == (0, np.inf) else (np.asarray, np.asarray)
 
     def _f(self, u: np.ndarray) -> np.ndarray:
-        theta, estimates = self.estimates.space.theta(u), self.estimates
+        theta = self.estimates.space.theta(u)
+        estimates = self.estimates
         plain = estimates.quantities[self.place].variable in ("beta", "gamma", "alpha", "sd")
         return self.forward((theta if plain else report(estimates.likelihood, theta))[..., self.place])
 

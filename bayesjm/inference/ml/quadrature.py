@@ -10,9 +10,12 @@ from bayesjm.kernels.integral import Rule
 from bayesjm.likelihood.conditional import gauss_hermite, importance_sample, rule_for
 from bayesjm.spec.model import Spec
 
-MAX_SHIFT, MAX_CHANGE = 0.05, 0.02  # of an estimate in standard errors, and of the log-likelihood
-_MOST_NODES, _MOST_POINTS = 100_000, 200  # for a subject, and for one effect
-_REFINEMENTS, _AFFORDABLE = 4, 10_000  # the default's limits: the latter in points for a subject
+MAX_SHIFT = 0.05  # of an estimate, in standard errors
+MAX_CHANGE = 0.02  # of the log-likelihood
+_MOST_NODES = 100_000  # for a subject
+_MOST_POINTS = 200  # for one effect
+_REFINEMENTS = 4  # the most that the default makes
+_AFFORDABLE = 10_000  # points for a subject, by default
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,9 @@ def describe(rule: Rule) -> str:
 
 
 def finer(problem: Problem, rule: Rule) -> Rule:
-    (effects, size), points, fine = rule.nodes.shape, points_of(rule), rule_for(problem.likelihood, "fine")
+    (effects, size) = rule.nodes.shape
+    points = points_of(rule)
+    fine = rule_for(problem.likelihood, "fine")
     if points is None:
         return importance_sample(effects, 8 * size)
     if len(fine.log_weight) >= 1.5 * size:
@@ -65,8 +70,10 @@ def finer(problem: Problem, rule: Rule) -> Rule:
 
 def measure(found: Maximum) -> Error:
     """The shift is one Newton step with the finer rule's score."""
-    problem, (theta, jacobian) = found.surface.problem, found.surface.space.theta_and_jacobian(found.u)
-    better, root = problem.marginal(theta, finer(problem, found.surface.rule), score_groups=1), jacobian @ found.root
+    problem = found.surface.problem
+    (theta, jacobian) = found.surface.space.theta_and_jacobian(found.u)
+    better = problem.marginal(theta, finer(problem, found.surface.rule), score_groups=1)
+    root = jacobian @ found.root
     shifts = root @ (better.score[0] @ root) / np.maximum(np.linalg.norm(root, axis=1), 1e-300)
     return Error(float(better.log_marginal.sum() - found.log_likelihood), float(np.abs(shifts).max()))
 
@@ -78,7 +85,8 @@ def maximise_accurately(problem: Problem) -> Maximum:
         rule = finer(problem, found.surface.rule)
         if len(rule.log_weight) > _AFFORDABLE or (found.converged and measure(found).small):
             break
-        lost, found = not found.converged, refine(found, rule)
+        lost = not found.converged
+        found = refine(found, rule)
         if lost and not found.converged:  # the rule is not what is wrong
             break
     return found

@@ -17,7 +17,9 @@ _THINNEST = 1e-6  # the least diagonal entry of L, relative to its row or to its
 _NEAREST = 1e-7  # the least value of a squared coordinate
 _OFF_EDGE = 0.02  # in typical sizes: the gradient vanishes on a boundary, so no search starts nearer than this
 # No estimate lies further from its start: a coefficient in typical sizes, a scale in logs, a wiggle in log hazard.
-_FARTHEST_COEFFICIENT, _FARTHEST_SCALE, _FARTHEST_WIGGLE = 1e4, 16.0, 100.0
+_FARTHEST_COEFFICIENT = 1e4
+_FARTHEST_SCALE = 16.0
+_FARTHEST_WIGGLE = 100.0
 
 
 class Space:
@@ -35,7 +37,8 @@ class Space:
         parameters = layout.parameters
         self.free = np.setdiff1d(np.arange(len(layout)), [p.parent for p in parameters])
         self._symmetric = layout.spec.distribution in ("normal", "t")
-        self._sd, self._pairs = np.array(layout.sd), np.nonzero(layout.partial >= 0)
+        self._sd = np.array(layout.sd)
+        self._pairs = np.nonzero(layout.partial >= 0)
         self._partial = layout.partial[self._pairs]
 
         self._lower, upper = self.bounds = np.array([p.bounds for p in parameters]).T
@@ -46,7 +49,8 @@ class Space:
         )
         self._odds = np.flatnonzero([p.variable == "zero_probability" for p in parameters])
         bounded[self._inverse] = bounded[self._odds] = False
-        self._logit, self._log = np.flatnonzero(bounded & (upper == 1)), np.flatnonzero(bounded & (upper > 1))
+        self._logit = np.flatnonzero(bounded & (upper == 1))
+        self._log = np.flatnonzero(bounded & (upper > 1))
         self._edges = np.concatenate([self._sd, self._inverse, self._odds])  # where a coordinate of 0 is a boundary
         self.limits = dict.fromkeys(self._inverse.tolist(), np.inf) | dict.fromkeys(self._odds.tolist(), 0.0)
 
@@ -72,7 +76,8 @@ class Space:
         odds = values[..., self._odds] ** 2 + _NEAREST
         values[..., self._odds] = odds / (1 + odds)
 
-        (i, j), diagonal = self._pairs, values[..., self._sd]
+        (i, j) = self._pairs
+        diagonal = values[..., self._sd]
         squares = np.zeros((*diagonal.shape, len(self._sd)), u.dtype)
         squares[..., i, j] = values[..., self._partial] ** 2
         last = diagonal**2 + _THINNEST**2 * (squares.sum(axis=-1) + self._size[self._sd] ** 2)
@@ -89,8 +94,10 @@ class Space:
 
     def coordinates(self, theta: np.ndarray) -> np.ndarray:
         """The u of this θ, moved off any boundary."""
-        values, (i, j) = np.array(theta, float), self._pairs
-        values[self._log], values[self._logit] = np.log(theta[self._log]), special.logit(theta[self._logit])
+        values = np.array(theta, float)
+        (i, j) = self._pairs
+        values[self._log] = np.log(theta[self._log])
+        values[self._logit] = special.logit(theta[self._logit])
         values[self._inverse] = (theta[self._inverse] - self._lower[self._inverse]) ** -0.5
         values[self._odds] = np.sqrt(theta[self._odds] / (1 - theta[self._odds]))
         partial = np.zeros((len(self._sd), len(self._sd) + 1))
@@ -107,7 +114,8 @@ class Space:
         return np.flatnonzero(moved > self._farthest).tolist()
 
     def off_edge(self, u: np.ndarray) -> np.ndarray:
-        moved, edges = u.copy(), self.position(self._edges)
+        moved = u.copy()
+        edges = self.position(self._edges)
         moved[edges] = np.copysign(np.maximum(np.abs(u[edges]), _OFF_EDGE * self._size[self._edges]), u[edges])
         return moved
 

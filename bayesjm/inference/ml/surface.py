@@ -9,7 +9,8 @@ from bayesjm.inference.ml.space import Space
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
 
-_GRADIENT_STEP, _CURVATURE_STEP = 1e-3, 0.01  # of first and second differences, in standard errors
+_GRADIENT_STEP = 1e-3  # of first differences, in standard errors
+_CURVATURE_STEP = 0.01  # of second differences
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Surface:
         theta, jacobian = self.space.theta_and_jacobian(u)
         if self._usable(theta):
             fitted = self.problem.marginal(theta, self.rule, score_groups=groups)
-            total, scores = fitted.log_marginal.sum(), fitted.score @ jacobian
+            total = fitted.log_marginal.sum()
+            scores = fitted.score @ jacobian
             if np.isfinite(total + scores.sum()):
                 return float(total), scores
         return -np.inf, np.zeros((groups, len(u)))
@@ -66,7 +68,9 @@ class Surface:
             slopes = [self.scores(u - h)[1][0] - self.scores(u + h)[1][0] for h in self._score_step * basis.T]
             half = np.array(slopes) @ basis / (4 * self._score_step)
             return half + half.T
-        steps, centre, bends = _CURVATURE_STEP * basis.T, self.value(u), np.zeros((len(u), len(u)))
+        steps = _CURVATURE_STEP * basis.T
+        centre = self.value(u)
+        bends = np.zeros((len(u), len(u)))
         for i, j in zip(*np.tril_indices(len(u)), strict=True):
             step = steps[i] + steps[j] * (i != j)
             bends[i, j] = bends[j, i] = (2 * centre - self.value(u + step) - self.value(u - step)) / _CURVATURE_STEP**2

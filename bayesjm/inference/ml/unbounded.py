@@ -23,7 +23,8 @@ def why_unbounded(problem: Problem, escaped: list[int]) -> str:
             f"The likelihood has no maximum: it keeps rising as {parameters[0].key} runs to its limit. Look for a "
             "response that the model can reproduce exactly, such as one that never changes within subjects."
         )
-    hazard, distinct = problem.likelihood.hazard, _distinct_event_times(problem)
+    hazard = problem.likelihood.hazard
+    distinct = _distinct_event_times(problem)
     remedies = ["more hazard_nodes"] * (hazard.event.nodes < 4) + ["baseline='piecewise'"]
     remedies += ["baseline='weibull'", "fewer knots"] * (hazard.event.baseline == "spline")
     return (
@@ -35,7 +36,8 @@ def why_unbounded(problem: Problem, escaped: list[int]) -> str:
 
 def _distinct_event_times(problem: Problem) -> pd.Series:
     """Their number in each cause and stratum that has any."""
-    cohort, event = problem.cohort, problem.likelihood.hazard.event
+    cohort = problem.cohort
+    event = problem.likelihood.hazard.event
     failed = cohort.cause > 0
     names = np.array([repr(cause) for cause in event.causes], dtype=object)[cohort.cause[failed] - 1]
     if event.strata:

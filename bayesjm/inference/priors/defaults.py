@@ -40,7 +40,9 @@ def _half_t(scale: float | np.floating) -> Prior:
 
 class _Defaults:
     def __init__(self, likelihood: Likelihood, cohort: Cohort) -> None:
-        self.likelihood, self.layout, self.cohort = likelihood, likelihood.layout, cohort
+        self.likelihood = likelihood
+        self.layout = likelihood.layout
+        self.cohort = cohort
         self.priors: dict[int, Prior] = {}
         self.start = np.zeros(len(self.layout))
         self.root = np.zeros((len(self.layout.sd),) * 2)  # of G at the start
@@ -55,15 +57,19 @@ class _Defaults:
         self._shape()
 
     def _set(self, place: int, prior: Prior, start: float = 0.0) -> None:
-        self.priors[int(place)], self.start[place] = prior, start
+        self.priors[int(place)] = prior
+        self.start[place] = start
 
     def _marker(self, k: int) -> RoughFit:
-        marker, places = self.likelihood.spec.markers[k], self.layout.markers[k]
+        marker = self.likelihood.spec.markers[k]
+        places = self.layout.markers[k]
         seen = np.flatnonzero(~np.isnan(self.cohort.y[:, k]))
         frame = self.cohort.frame(seen)
-        matrix, offset = marker.fixed.matrix(frame), marker.offset.matrix(frame).sum(axis=1)
+        matrix = marker.fixed.matrix(frame)
+        offset = marker.offset.matrix(frame).sum(axis=1)
         rough = RoughFit.of(marker, matrix, self.cohort.y[seen, k], self.cohort.trials[seen, k], offset)
-        location, spread = rough.location, rough.spread
+        location = rough.location
+        spread = rough.spread
 
         centred = "Intercept" in marker.fixed.columns
         if places.beta:
@@ -90,7 +96,8 @@ class _Defaults:
 
     def _effects(self, first: int, design: Design, matrix: np.ndarray, rough: RoughFit) -> None:
         """A block's SDs, and a start at which its effects add equally to the variance wherever time's origin is."""
-        effects, unit = range(first, first + len(design.columns)), inverse_root(matrix)
+        effects = range(first, first + len(design.columns))
+        unit = inverse_root(matrix)
         self.root[np.ix_(effects, effects)] = rough.residual_spread * unit / 2
         root = rough.spread * unit
         nearest = nearest_to_origin(matrix)

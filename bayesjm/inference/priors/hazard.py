@@ -33,7 +33,9 @@ class HazardPriors:
     """`priors` and `start` are keyed by the place in θ. A parameter that is not in `start` starts at 0."""
 
     def __init__(self, likelihood: Likelihood, cohort: Cohort, markers: Sequence[RoughFit]) -> None:
-        self.likelihood, self.cohort, self.markers = likelihood, cohort, markers
+        self.likelihood = likelihood
+        self.cohort = cohort
+        self.markers = markers
         self.event = likelihood.hazard.event
         self.priors: dict[int, Prior] = {}
         self.start: dict[int, float] = {}
@@ -42,7 +44,8 @@ class HazardPriors:
         for own, marker in zip(likelihood.layout.markers, markers, strict=True):
             theta[own.beta] = marker.beta
         self.grid = Grid.of(likelihood, cohort)
-        design, weight = self.grid.design(likelihood, theta), self.grid.row_weights
+        design = self.grid.design(likelihood, theta)
+        weight = self.grid.row_weights
         # A Weibull's shape is positive, so it cannot be shifted at will: only its intercept is centred.
         baseline = design.baseline[:, ::2] if self.event.baseline == "weibull" else design.baseline
         later = np.hstack([design.covariates, design.associations])
@@ -58,7 +61,8 @@ class HazardPriors:
                 self._association(link, alpha)
 
     def _baselines(self, cause: int, places: CausePlaces) -> None:
-        cohort, baseline = self.cohort, self.likelihood.hazard.baseline
+        cohort = self.cohort
+        baseline = self.likelihood.hazard.baseline
         rate = float(np.log((np.count_nonzero(cohort.cause == cause) + 0.5) / np.sum(cohort.stop - cohort.entry)))
         later = [*places.gamma, *places.associations]
         for stratum, weights in zip(places.baselines, np.split(self.on_baseline, len(places.baselines)), strict=True):
@@ -87,7 +91,8 @@ class HazardPriors:
 
     def _covariate_scales(self) -> np.ndarray:
         """Over all the time at risk."""
-        hazard, cohort = self.likelihood.hazard, self.cohort
+        hazard = self.likelihood.hazard
+        cohort = self.cohort
         subject, time, weight, _ = hazard.record_points(cohort, cohort.entry, cohort.stop, 0 * cohort.cause)
         matrix = self.event.covariates.matrix(cohort.just_before(subject, hazard.time_column, time))
         return scales(np.column_stack([np.ones(len(time)), matrix]), weight)[1:]
@@ -114,7 +119,8 @@ class HazardPriors:
             follow_up = np.mean(self.cohort.stop - self.event.origin)
             return np.array([spread * follow_up ** FEATURES[link.association.kind].time_power]), np.eye(1)
         frame = self.cohort.frame(np.flatnonzero(~np.isnan(self.cohort.y[:, link.marker])))
-        spreads, blocks = [], []
+        spreads = []
+        blocks = []
         for design in self.likelihood.spec.markers[link.marker].random:
             # α₀ b₀ + α₁ b₁ = α₀ (b₀ + t b₁) + (α₁ - t α₀) b₁, where t is the edge of the data nearest to 0.
             matrix = design.matrix(frame)

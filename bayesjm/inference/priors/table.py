@@ -26,7 +26,8 @@ KINDS: dict[str, tuple[int, tuple[str, ...], Callable[..., Any]]] = {
     "Beta": (compiled.BETA, ("alpha", "beta"), stats.beta),
 }
 
-_ANY, _POSITIVE = (-np.inf, np.inf), (0.0, np.inf)
+_ANY = (-np.inf, np.inf)
+_POSITIVE = (0.0, np.inf)
 # From the name and arguments of a PyMC random variable to a kind, its arguments and its support.
 _FROM_PYMC: dict[str, Callable[..., tuple[str, tuple[float, ...], tuple[float, float]]]] = {
     "normal": lambda mu, sigma: ("Normal", (mu, sigma), _ANY),
@@ -78,14 +79,16 @@ class Prior:
         return text
 
     def quantile(self, probability: np.ndarray | float) -> np.ndarray:
-        distribution, (lower, upper) = KINDS[self.kind][2](*self.arguments), self.bounds
+        distribution = KINDS[self.kind][2](*self.arguments)
+        (lower, upper) = self.bounds
         if self.kind == "Beta":
             return lower + (upper - lower) * distribution.ppf(probability)
         return distribution.isf(distribution.sf(lower) * (1 - probability) + distribution.sf(upper) * probability)
 
 
 def prior_table(layout: Layout, priors: tuple[Prior, ...]) -> compiled.PriorTable:
-    centring, mix = np.zeros((len(priors), len(priors))), np.eye(len(layout.sd))
+    centring = np.zeros((len(priors), len(priors)))
+    mix = np.eye(len(layout.sd))
     for j, prior in enumerate(priors):
         for place, weight in prior.centring:
             centring[j, place] = weight
@@ -105,7 +108,8 @@ def prior_table(layout: Layout, priors: tuple[Prior, ...]) -> compiled.PriorTabl
 
 def _inverse(centring: np.ndarray) -> np.ndarray:
     """(I + C)⁻¹ = I - C + C² - ..., which ends. Unlike elimination, it keeps every zero exact whatever the units."""
-    result, term = np.eye(len(centring)), sparse.csr_array(-centring)
+    result = np.eye(len(centring))
+    term = sparse.csr_array(-centring)
     for _ in centring:
         if not term.count_nonzero():
             return result
@@ -135,7 +139,8 @@ def mixed_sd(layout: Layout, priors: tuple[Prior, ...], place: int, theta: Any) 
         length = weight * theta[layout.sd[i]]
         for j in np.flatnonzero(layout.partial[i] >= 0).tolist():
             partial = theta[layout.partial[i, j]]
-            columns[j], length = columns[j] + length * partial, length * (1 - partial**2) ** 0.5
+            columns[j] = columns[j] + length * partial
+            length = length * (1 - partial**2) ** 0.5
         columns[i] = columns[i] + length
     block = correlation_block(layout, layout.partial[i].max())
     return sum(column**2 for column in columns.values()) ** 0.5, 2 * priors[block[1, 0]].arguments[0]
@@ -143,7 +148,9 @@ def mixed_sd(layout: Layout, priors: tuple[Prior, ...], place: int, theta: Any) 
 
 def constrain(table: compiled.PriorTable, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
     """θ, ∂θ/∂u, the log prior density of u and its gradient."""
-    theta, jacobian, gradient = np.zeros(len(u)), np.zeros((len(u), len(u))), np.zeros(len(u))
+    theta = np.zeros(len(u))
+    jacobian = np.zeros((len(u), len(u)))
+    gradient = np.zeros(len(u))
     value = compiled.log_prior(table, u, theta, jacobian, gradient)
     return theta, jacobian, value, gradient
 
@@ -153,9 +160,11 @@ def unconstrain(likelihood: Likelihood, table: compiled.PriorTable, theta: np.nd
     if len(table.uncentre):
         theta = _transform_effects(likelihood, theta, np.linalg.inv(table.uncentre))
     theta = table.to_centred @ theta
-    above, below = theta - table.bounds[:, 0], table.bounds[:, 1] - theta
+    above = theta - table.bounds[:, 0]
+    below = table.bounds[:, 1] - theta
     has_lower, has_upper = np.isfinite(table.bounds).T
-    log_above, log_below = np.log(np.where(has_lower, above, 1)), np.log(np.where(has_upper, below, 1))
+    log_above = np.log(np.where(has_lower, above, 1))
+    log_below = np.log(np.where(has_upper, below, 1))
     return np.where(has_lower, log_above - log_below, np.where(has_upper, log_below, theta))
 
 
@@ -184,10 +193,12 @@ def lkj(block: np.ndarray, eta: float) -> dict[int, Prior]:
 
 def override(likelihood: Likelihood, priors: tuple[Prior, ...], given: Mapping[Any, Any]) -> tuple[Prior, ...]:
     """Replace the priors named by (part, term), or by a term that only one part has, with PyMC distributions."""
-    layout, result = likelihood.layout, dict(enumerate(priors))
+    layout = likelihood.layout
+    result = dict(enumerate(priors))
     for key, distribution in given.items():
         place = _find(layout, key)
-        parameter, (name, arguments) = layout.parameters[place], _read(key, distribution)
+        parameter = layout.parameters[place]
+        (name, arguments) = _read(key, distribution)
         if place in [places[0] for places in weibull_places(likelihood)]:
             raise FormulaError(f"The prior of {key!r} cannot be set: it is placed on the hazard inside the follow-up.")
         if parameter.variable == "corr":

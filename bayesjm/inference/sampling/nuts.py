@@ -105,7 +105,8 @@ def sample(
 
 def check_memory(problem: Problem, settings: Settings, cores: int, on_disk: bool) -> None:
     """Refuse a job that would not fit in the memory that is free."""
-    parameters, values = len(problem.start), len(problem.cohort) * len(problem.likelihood.layout.sd)
+    parameters = len(problem.start)
+    values = len(problem.cohort) * len(problem.likelihood.layout.sd)
     working = 8 * (values * (4 * parameters + 150 * cores) + 4 * settings.chains * settings.draws * parameters)
     working += settings.chains * (_CHAIN_BYTES + _TRACE_BYTES * (settings.tune + settings.draws))
     each_draw = 0 if on_disk else 8 * values * (settings.chains + cores)  # a running chain has a buffer of its own

@@ -36,7 +36,9 @@ class Pilot:
     def __init__(self, problem: Problem, copies: int = 1) -> None:
         """With `copies` above 1, the whitening has a copy of every subject for each component of a mixture."""
         self.copies = copies
-        self.problem, self.table, self.rule = problem, problem.prior_table, rule_for(problem.likelihood, "rough")
+        self.problem = problem
+        self.table = problem.prior_table
+        self.rule = rule_for(problem.likelihood, "rough")
         self.children = np.flatnonzero(self.table.parent >= 0)
         self.parents = np.unique(self.table.parent[self.children])
         self.free = np.setdiff1d(np.arange(len(problem.start)), self.parents)
@@ -60,7 +62,8 @@ class Pilot:
 
     def entry_rule(self) -> Rule:
         """The cheapest rule for survival to entry whose mode is within 0.1 posterior SDs of the finest rule's."""
-        likelihood, rows = self.problem.likelihood, self.problem.entry_rows
+        likelihood = self.problem.likelihood
+        rows = self.problem.entry_rows
         rules = [rule_for(likelihood, effort) for effort in ("rough", "standard", "fine")]
         if rows is None:
             return rules[0]
@@ -75,12 +78,15 @@ class Pilot:
         return rules[-1]
 
     def coordinates(self) -> Coordinates:
-        children, centre, root = self.children, self.mode.u.copy(), self.root.copy()
+        children = self.children
+        centre = self.mode.u.copy()
+        root = self.root.copy()
         information, pull = np.zeros((2, len(centre)))
         prior_precision = self._prior_sd(self.mode.theta)[children] ** -2.0
         information[children] = np.maximum(np.sum(root[children] ** 2, axis=1) ** -1.0 - prior_precision, 0)
         precision = information[children] + prior_precision
-        pull[children], centre[children] = centre[children] * precision, 0
+        pull[children] = centre[children] * precision
+        centre[children] = 0
         root[children] *= np.sqrt(precision)[:, None]
         root = np.hstack([root, _PARENT_SD * np.eye(len(centre))[:, self.parents]])
         # The symmetric root keeps each coordinate close to one parameter, for the sampler's own scaling to work on.
@@ -90,7 +96,8 @@ class Pilot:
 
     def _starts(self) -> list[np.ndarray]:
         """A skew normal's likelihood is flat at no skew, and a mixture's has several peaks: try both sides."""
-        layout, u = self.problem.likelihood.layout, unconstrain(self.problem.likelihood, self.table, self.problem.start)
+        layout = self.problem.likelihood.layout
+        u = unconstrain(self.problem.likelihood, self.table, self.problem.start)
         starts = [u]
         if layout.spec.distribution in ("skewnormal", "mixture"):
             for shift in (-2.0, 2.0):
@@ -119,7 +126,8 @@ class Pilot:
             if turn in (1, 2) and len(self.parents):
                 point = self.evaluate(self._update_parents(point, basis))
                 basis = self._basis(point)
-            before, point = point, self._climb(point, basis)
+            before = point
+            point = self._climb(point, basis)
             if point.log_density - before.log_density < 0.1 and turn > 0:
                 break
         return point
@@ -142,7 +150,8 @@ class Pilot:
 
     def _update_parents(self, point: Point, basis: np.ndarray) -> np.ndarray:
         """MacKay's update of each variance, steadied by one imaginary child that agrees with the present value."""
-        u, sd = point.u.copy(), self._prior_sd(point.theta)
+        u = point.u.copy()
+        sd = self._prior_sd(point.theta)
         determined = np.clip(1 - np.sum(basis**2, axis=1) / sd**2, 0, 1)
         for parent in self.parents:
             own = self.table.parent == parent
@@ -151,7 +160,8 @@ class Pilot:
 
     def _differentiate(self) -> tuple[Whitening, np.ndarray]:
         """Step along each direction once, for the curvature and for how each conditional's mean follows θ."""
-        mode, layout = self.mode, self.problem.likelihood.layout
+        mode = self.mode
+        layout = self.problem.likelihood.layout
         sigma = np.full(len(layout.sd), -1)
         for marker, places in zip(layout.spec.markers, layout.markers, strict=True):
             if marker.link == "identity":
@@ -168,15 +178,19 @@ class Pilot:
         information = (vectors * (1 / np.clip(values, 1e-14, 1) - 1)[:, None]) @ vectors.swapaxes(1, 2)
 
         def pull(point: Point) -> np.ndarray:
-            scaling, distribution = np.exp((mode.u - point.u)[sigma] * (sigma >= 0)), point.fitted.distribution
+            scaling = np.exp((mode.u - point.u)[sigma] * (sigma >= 0))
+            distribution = point.fitted.distribution
             mean = moved = point.fitted.mean  # the latter: from the prior's mean
             if self.copies > 1:
-                modes, means = point.fitted.modes, distribution.components[1] @ distribution.factor.T
+                modes = point.fitted.modes
+                means = distribution.components[1] @ distribution.factor.T
                 mean, moved = (np.concatenate(values.swapaxes(0, 1)) for values in (modes, modes - means))
             own = np.einsum("ijk,ik->ij", information, mean * scaling) * scaling
             return ((own + moved @ distribution.precision) / scaling**2).T
 
-        centre, slopes, changes = pull(mode), [], []
+        centre = pull(mode)
+        slopes = []
+        changes = []
         for step in self._steps.T:
             point = self.evaluate(mode.u + step)
             slopes.append((mode.gradient - point.gradient) @ self._steps / _STEP**2)

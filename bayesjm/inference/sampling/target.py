@@ -48,7 +48,9 @@ class Target:
     """Making one runs the pilot fit."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.copies, self.rows = problem, problem.likelihood.spec.components, problem.rows
+        self.problem = problem
+        self.copies = problem.likelihood.spec.components
+        self.rows = problem.rows
         if self.copies > 1:
             self.rows = problem.likelihood.rows(problem.cohort.repeat(self.copies))
         # The kernel's signature follows from the arrays' types alone, so it is known before the pilot fills them.
@@ -61,7 +63,9 @@ class Target:
         self._signature = tuple(map(numba.typeof, arguments))
         with compiling_aside(log_posterior, self._signature):
             pilot = Pilot(problem, self.copies)
-        self.whitening, self.coordinates, self.entry_rule = pilot.whitening, pilot.coordinates(), pilot.entry_rule()
+        self.whitening = pilot.whitening
+        self.coordinates = pilot.coordinates()
+        self.entry_rule = pilot.entry_rule()
         self.size = len(problem.start) + self.whitening.pull.size // self.copies
 
     def _fixed(self, whitening: Whitening, coordinates: Coordinates) -> tuple[Any, ...]:
@@ -69,7 +73,8 @@ class Target:
 
     def useful_threads(self) -> int:
         """Threads queue for the interpreter's lock between steps, so beyond this many they only slow each other."""
-        density, position = self.bind()[0], np.zeros(self.size)
+        density = self.bind()[0]
+        position = np.zeros(self.size)
         return 1 + int(min(timeit.repeat(partial(density, position), number=1, repeat=5)) / _HANDOVER)
 
     def bind(self) -> tuple[Callable[[np.ndarray], tuple[float, np.ndarray]], State]:
