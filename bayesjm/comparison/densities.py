@@ -8,11 +8,12 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from bayesjm.inference.priors.table import KINDS, mixed_sd
+from bayesjm.inference.priors.table import mixed_sd
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
 from bayesjm.likelihood.conditional import rule_for
 from bayesjm.parallel import progress, run
+from bayesjm.spec.priors import KINDS
 
 _TRIAL_DRAWS = 6
 _TRIAL_SUBJECTS = 500
@@ -98,7 +99,7 @@ def log_priors(problem: Problem, theta: np.ndarray) -> xr.Dataset:
             power = 0.0
             if prior.mix:
                 x, power = mixed_sd(problem.likelihood.layout, problem.priors, place, np.moveaxis(theta, -1, 0))
-            density = KINDS[prior.kind][2](*prior.arguments).logpdf(x) + special.xlogy(power, own / x)
+            density = KINDS[prior.kind].in_scipy(*prior.arguments).logpdf(x) + special.xlogy(power, own / x)
             columns.setdefault(parameter.variable, {})[parameter.label] = density
     dataset = xr.Dataset(coords={"chain": np.arange(theta.shape[0]), "draw": np.arange(theta.shape[1])})
     for name, terms in columns.items():

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesjm.data.cohort import Cohort
-from bayesjm.inference.priors.table import Prior, correlation_block, lkj
+from bayesjm.inference.priors.table import correlation_block, lkj
 from bayesjm.likelihood.layout import Layout
 from bayesjm.likelihood.reported import Key
 from bayesjm.spec.model import Event, Spec
+from bayesjm.spec.priors import Prior
 
 _BASELINES = {"spline": "a penalised cubic spline", "weibull": "Weibull", "piecewise": "piecewise constant"}
 _DISTRIBUTIONS = {"normal": "normal", "t": "Student t", "skewnormal": "skew normal", "mixture": "a normal mixture"}

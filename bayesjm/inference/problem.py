@@ -9,13 +9,14 @@ import numpy as np
 
 from bayesjm.data.cohort import Cohort
 from bayesjm.inference.priors.defaults import default_priors
-from bayesjm.inference.priors.table import Prior, override, prior_table
+from bayesjm.inference.priors.table import override, prior_table
 from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.priors import PriorTable
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.conditional import Conditional, conditional
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.spec.model import Spec
+from bayesjm.spec.priors import Prior
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,26 +8,9 @@ from bayesjm.errors import FormulaError
 from bayesjm.likelihood.baseline import Baseline
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.spec.model import Event, HazardLink, Marker, Spec
+from bayesjm.spec.parameters import POSITIVE, Parameter
 
-POSITIVE = (0.0, np.inf)
 _AUXILIARY_BOUNDS = {"df": (2.0, np.inf), "zero_probability": (0.0, 1.0)}
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """`part` and `term` name it in a summary; ``variable[label]`` names it in ArviZ."""
-
-    part: str
-    term: str
-    variable: str
-    label: str
-    bounds: tuple[float, float] = (-np.inf, np.inf)
-    parent: int = -1  # the place of its prior's SD, for a cluster's intercept or a baseline's wiggle
-    shown: bool = True  # in the default summary
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.part, self.term
 
 
 @dataclass(frozen=True)

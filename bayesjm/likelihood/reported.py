@@ -9,8 +9,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from bayesjm.likelihood.layout import Layout, Parameter
+from bayesjm.likelihood.layout import Layout
 from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.spec.parameters import Parameter
 
 type Key = tuple[str, str]
 

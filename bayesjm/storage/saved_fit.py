@@ -12,10 +12,10 @@ import xarray as xr
 
 from bayesjm.errors import DataError, FormulaError
 from bayesjm.inference.describe import Description
-from bayesjm.inference.priors.table import KINDS, Prior
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling.nuts import STATISTICS, Draws, Settings
 from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.spec.priors import KINDS, Prior
 from bayesjm.storage import netcdf
 from bayesjm.storage.serial import FORMAT, FORMATS, cohort_from_dataset, cohort_to_dataset, spec_from_dict, spec_to_dict
 
@@ -124,7 +124,7 @@ def _write_prior(prior: Prior) -> dict[str, Any]:
 
 
 def _read_prior(saved: dict[str, Any]) -> Prior:
-    _require(len(saved["arguments"]) == len(KINDS[saved["kind"]][1]), "a prior's arguments")
+    _require(len(saved["arguments"]) == len(KINDS[saved["kind"]].arguments), "a prior's arguments")
     lower, upper = saved["bounds"]
     bounds = -np.inf if lower is None else float(lower), np.inf if upper is None else float(upper)
     centring, mix = (tuple((int(k), float(weight)) for k, weight in saved[name]) for name in ("centring", "mix"))

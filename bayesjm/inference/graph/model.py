@@ -14,7 +14,7 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
 from bayesjm.inference.groups import variable_places
-from bayesjm.inference.priors.table import KINDS, Prior, constrain, mixed_sd, unconstrain
+from bayesjm.inference.priors.table import constrain, mixed_sd, unconstrain
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling.nuts import STATISTICS, Draws, Settings
 from bayesjm.inference.sampling.pilot import Pilot
@@ -22,6 +22,7 @@ from bayesjm.inference.sampling.target import entry_term
 from bayesjm.kernels.subject_terms import subject_terms
 from bayesjm.likelihood.reported import report
 from bayesjm.parallel import Seed
+from bayesjm.spec.priors import KINDS, Prior
 
 
 class Subjects(Op):
@@ -90,7 +91,7 @@ def _compile_subjects(op: Subjects, **_: Any) -> tuple[Any, None]:
 
 
 def _variable(name: str, prior: Prior) -> pt.TensorVariable:
-    arguments = dict(zip(KINDS[prior.kind][1], prior.arguments, strict=True))
+    arguments = dict(zip(KINDS[prior.kind].arguments, prior.arguments, strict=True))
     (lower, upper) = prior.bounds
     distribution = getattr(pm, prior.kind)
     if prior.kind == "Beta":

@@ -12,13 +12,14 @@ from bayesjm.data.cohort import Cohort
 from bayesjm.formula.encoding import Design
 from bayesjm.inference.priors.hazard import HazardPriors
 from bayesjm.inference.priors.spreads import WIDTH, RoughFit, inverse_root, nearest_to_origin, scales
-from bayesjm.inference.priors.table import Prior, correlation_block, lkj
-from bayesjm.likelihood.layout import POSITIVE
+from bayesjm.inference.priors.table import correlation_block, lkj
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import set_covariance
+from bayesjm.spec.parameters import POSITIVE
+from bayesjm.spec.priors import DEGREES_OF_FREEDOM, Prior
 
 ETA = 2.0  # of the LKJ prior: nearly flat, but zero where G is singular
-_DEGREES_OF_FREEDOM = Prior("Gamma", (2.0, 0.1), (2.0, np.inf)), 8.0
+_DEGREES_OF_FREEDOM = DEGREES_OF_FREEDOM, 8.0
 _AUXILIARY = {  # priors and starting values of parameters that have no unit
     "size": (Prior("LogNormal", (1.5, 2.0), POSITIVE), 3.0),
     "shape": (Prior("LogNormal", (1.5, 2.5), POSITIVE), 3.0),

@@ -17,12 +17,13 @@ from scipy import linalg
 
 from bayesjm.data.cohort import Cohort
 from bayesjm.inference.priors.spreads import WIDTH, RoughFit, inverse_root, nearest_to_origin, regress, scales
-from bayesjm.inference.priors.table import Prior
 from bayesjm.likelihood.associations import FEATURES
 from bayesjm.likelihood.hazard_design import Grid
-from bayesjm.likelihood.layout import POSITIVE, CausePlaces
+from bayesjm.likelihood.layout import CausePlaces
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.spec.model import HazardLink
+from bayesjm.spec.parameters import POSITIVE
+from bayesjm.spec.priors import Prior
 
 type Centring = tuple[tuple[int, float], ...]
 

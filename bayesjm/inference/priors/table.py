@@ -3,87 +3,46 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse
 
 from bayesjm.errors import FormulaError
 from bayesjm.kernels import priors as compiled
 from bayesjm.likelihood.layout import Layout
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import set_covariance, weibull_places
+from bayesjm.spec.parameters import POSITIVE, REAL
+from bayesjm.spec.priors import Prior
 
-# PyMC's name: the compiled density, PyMC's names for the arguments, and the same distribution in SciPy.
-KINDS: dict[str, tuple[int, tuple[str, ...], Callable[..., Any]]] = {
-    "Normal": (compiled.NORMAL, ("mu", "sigma"), stats.norm),
-    "StudentT": (compiled.STUDENT, ("mu", "sigma", "nu"), lambda mu, sigma, nu: stats.t(nu, mu, sigma)),
-    "Laplace": (compiled.LAPLACE, ("mu", "b"), stats.laplace),
-    "Gamma": (compiled.GAMMA, ("alpha", "beta"), lambda alpha, beta: stats.gamma(alpha, scale=1 / beta)),
-    "InverseGamma": (compiled.INVERSE_GAMMA, ("alpha", "beta"), lambda alpha, beta: stats.invgamma(alpha, scale=beta)),
-    "LogNormal": (compiled.LOG_NORMAL, ("mu", "sigma"), lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu))),
-    "Beta": (compiled.BETA, ("alpha", "beta"), stats.beta),
+_COMPILED = {
+    "Normal": compiled.NORMAL,
+    "StudentT": compiled.STUDENT,
+    "Laplace": compiled.LAPLACE,
+    "Gamma": compiled.GAMMA,
+    "InverseGamma": compiled.INVERSE_GAMMA,
+    "LogNormal": compiled.LOG_NORMAL,
+    "Beta": compiled.BETA,
 }
-
-_ANY = (-np.inf, np.inf)
-_POSITIVE = (0.0, np.inf)
 # From the name and arguments of a PyMC random variable to a kind, its arguments and its support.
 _FROM_PYMC: dict[str, Callable[..., tuple[str, tuple[float, ...], tuple[float, float]]]] = {
-    "normal": lambda mu, sigma: ("Normal", (mu, sigma), _ANY),
-    "halfnormal": lambda mu, sigma: ("Normal", (mu, sigma), _POSITIVE),
+    "normal": lambda mu, sigma: ("Normal", (mu, sigma), REAL),
+    "halfnormal": lambda mu, sigma: ("Normal", (mu, sigma), POSITIVE),
     "truncated_normal": lambda mu, sigma, lower, upper: ("Normal", (mu, sigma), (lower, upper)),
-    "t": lambda nu, mu, sigma: ("StudentT", (mu, sigma, nu), _ANY),
-    "halfstudentt": lambda nu, sigma: ("StudentT", (0.0, sigma, nu), _POSITIVE),
-    "cauchy": lambda mu, sigma: ("StudentT", (mu, sigma, 1.0), _ANY),
-    "halfcauchy": lambda sigma: ("StudentT", (0.0, sigma, 1.0), _POSITIVE),
-    "laplace": lambda mu, b: ("Laplace", (mu, b), _ANY),
-    "exponential": lambda scale: ("Gamma", (1.0, 1 / scale), _POSITIVE),
-    "gamma": lambda alpha, scale: ("Gamma", (alpha, 1 / scale), _POSITIVE),
-    "invgamma": lambda alpha, beta: ("InverseGamma", (alpha, beta), _POSITIVE),
-    "lognormal": lambda mu, sigma: ("LogNormal", (mu, sigma), _POSITIVE),
+    "t": lambda nu, mu, sigma: ("StudentT", (mu, sigma, nu), REAL),
+    "halfstudentt": lambda nu, sigma: ("StudentT", (0.0, sigma, nu), POSITIVE),
+    "cauchy": lambda mu, sigma: ("StudentT", (mu, sigma, 1.0), REAL),
+    "halfcauchy": lambda sigma: ("StudentT", (0.0, sigma, 1.0), POSITIVE),
+    "laplace": lambda mu, b: ("Laplace", (mu, b), REAL),
+    "exponential": lambda scale: ("Gamma", (1.0, 1 / scale), POSITIVE),
+    "gamma": lambda alpha, scale: ("Gamma", (alpha, 1 / scale), POSITIVE),
+    "invgamma": lambda alpha, beta: ("InverseGamma", (alpha, beta), POSITIVE),
+    "lognormal": lambda mu, sigma: ("LogNormal", (mu, sigma), POSITIVE),
     "beta": lambda alpha, beta: ("Beta", (alpha, beta), (0.0, 1.0)),
     "uniform": lambda lower, upper: ("Beta", (1.0, 1.0), (lower, upper)),
 }
-
-
-@dataclass(frozen=True)
-class Prior:
-    """A distribution cut to `bounds`, or a beta stretched over them.
-
-    It is that of the parameter plus Σ weight × θ[place] over `centring`: an intercept's prior concerns its value at
-    the covariates' means, and a hazard's priors concern it along the mean trajectory. Only an unbounded parameter is
-    centred, and none depends on itself through others. For a parameter with a parent, the SD is a multiple of the
-    parent.
-
-    A random intercept's prior may concern the SD of Σ weight × b[effect] over `mix`, and its block's LKJ prior
-    the correlations with that sum. Otherwise an origin of time far from the data would put most of the prior on a
-    slope that hardly varies.
-    """
-
-    kind: str
-    arguments: tuple[float, ...]
-    bounds: tuple[float, float] = _ANY
-    centring: tuple[tuple[int, float], ...] = ()
-    mix: tuple[tuple[int, float], ...] = ()
-
-    def __str__(self) -> str:
-        arguments = zip(KINDS[self.kind][1], self.arguments, strict=True)
-        text = f"{self.kind}({', '.join(f'{name}={value:.3g}' for name, value in arguments)})"
-        if self.bounds == _POSITIVE and self.kind in ("Normal", "StudentT") and self.arguments[0] == 0:
-            text = "Half" + text.replace("mu=0, ", "")
-        elif self.bounds != (_POSITIVE if self.kind in ("Gamma", "InverseGamma", "LogNormal") else _ANY):
-            text += f" on ({self.bounds[0]:.3g}, {self.bounds[1]:.3g})"
-        if self.mix:
-            return f"{text} at the edge of the data, not at 0"
-        return text
-
-    def quantile(self, probability: np.ndarray | float) -> np.ndarray:
-        distribution = KINDS[self.kind][2](*self.arguments)
-        (lower, upper) = self.bounds
-        if self.kind == "Beta":
-            return lower + (upper - lower) * distribution.ppf(probability)
-        return distribution.isf(distribution.sf(lower) * (1 - probability) + distribution.sf(upper) * probability)
 
 
 def prior_table(layout: Layout, priors: tuple[Prior, ...]) -> compiled.PriorTable:
@@ -95,7 +54,7 @@ def prior_table(layout: Layout, priors: tuple[Prior, ...]) -> compiled.PriorTabl
         for effect, weight in prior.mix:
             mix[j - layout.sd.start, effect] = weight
     return compiled.PriorTable(
-        np.array([KINDS[prior.kind][0] for prior in priors]),
+        np.array([_COMPILED[prior.kind] for prior in priors]),
         np.array([(*prior.arguments, 0.0)[:3] for prior in priors], float),
         np.array([prior.bounds for prior in priors], float),
         np.array([parameter.parent for parameter in layout.parameters]),
