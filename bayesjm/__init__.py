@@ -7,14 +7,14 @@ from bayesjm.api import glmm, joint
 from bayesjm.checks.observations import ObservationCheck
 from bayesjm.checks.random_effects import RandomEffectsCheck
 from bayesjm.comparison.accuracy import Accuracy
-from bayesjm.comparison.compare import compare
-from bayesjm.comparison.ratio_test import LikelihoodRatioTest, likelihood_ratio_test
-from bayesjm.comparison.sensitivity import Sensitivity, sensitivity
+from bayesjm.comparison.ratio_test import LikelihoodRatioTest
+from bayesjm.comparison.sensitivity import Sensitivity
 from bayesjm.errors import ConvergenceError, ConvergenceWarning, DataError, FormulaError
 from bayesjm.fit import Fit, load
 from bayesjm.inference.diagnostics import Diagnosis
 from bayesjm.ml_fit import MLFit
 from bayesjm.model import Model
+from bayesjm.several_fits import compare, likelihood_ratio_test, sensitivity
 from bayesjm.spec.model import Association
 
 __version__ = version("bayesjm")

@@ -1,5 +1,8 @@
 """The errors and warnings that bayesjm raises."""
 
+import os
+import warnings
+
 
 class DataError(ValueError):
     """A table cannot be used as it stands. The message names the column or the subjects."""
@@ -15,3 +18,8 @@ class ConvergenceError(RuntimeError):
 
 class ConvergenceWarning(UserWarning):
     """A fit finished, but its numbers should not be trusted yet."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in the package the cause was found."""
+    warnings.warn(message, category, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))

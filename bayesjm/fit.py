@@ -1,56 +1,76 @@
 """A fitted model."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from arviz_stats.utils import ELPDData
+from matplotlib.figure import Figure
 
 from bayesjm import html, memory
 from bayesjm.checks.compare import Check
-from bayesjm.checks.methods import Checks
-from bayesjm.comparison.methods import Comparisons
+from bayesjm.checks.observations import ObservationCheck, check_observations
+from bayesjm.checks.parameters import replicate_thetas
+from bayesjm.checks.random_effects import RandomEffectsCheck, check_random_effects
+from bayesjm.checks.replicates import Workers
+from bayesjm.checks.statistics import Request
+from bayesjm.comparison import loo
+from bayesjm.comparison.accuracy import Accuracy, Options, assess
 from bayesjm.files import replacing
 from bayesjm.inference import describe, groups
 from bayesjm.inference.diagnostics import Diagnosis
-from bayesjm.inference.posterior import read_only, summarise, tidy
-from bayesjm.inference.problem import Problem
-from bayesjm.inference.sampling.nuts import Draws
-from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.inference.posterior import Posterior, read_only, summarise, tidy
 from bayesjm.likelihood.reported import quantities
 from bayesjm.parallel import Seed
-from bayesjm.plots.methods import Plots
-from bayesjm.prediction.methods import Predictions
-from bayesjm.prediction.risk_methods import Risks
+from bayesjm.plots import curves
+from bayesjm.plots import effects as effect_plots
+from bayesjm.plots import risk as plots
+from bayesjm.plots.residuals import residuals
+from bayesjm.prediction import dynamic, markers, risks, standardised
+from bayesjm.prediction.history import DRAWS
+from bayesjm.prediction.outlook import outlook
+from bayesjm.prediction.predict import require_choice
+from bayesjm.prediction.predictor import Predictor, choose_markers
+from bayesjm.prediction.risk_inputs import read_start, read_subjects
+from bayesjm.prediction.standardised import baseline, standardise
+from bayesjm.prediction.targets import population_target, subject_target
 from bayesjm.report import sections
 from bayesjm.storage import saved_fit as storage
 from bayesjm.storage.prediction_only import without_subjects
 from bayesjm.storage.privacy import naming_columns
-from bayesjm.summaries.methods import Summaries
+from bayesjm.summaries import effects, views
+from bayesjm.summaries.contrasts import contrasts
+from bayesjm.summaries.residuals import (
+    EVENT_KINDS,
+    MARKER_KINDS,
+    check_residual_draws,
+    collect,
+    event_residuals,
+    marker_residuals,
+    overdispersion_table,
+)
+from bayesjm.summaries.shrinkage import Parameters, extreme_table, plug_in, shrinkage_table
+from bayesjm.summaries.timeline import Timeline
 
 
-class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
+class Fit:
     """The posterior of a model, as `Model.fit` and `bayesjm.load` return it."""
 
     def __init__(
-        self,
-        likelihood: Likelihood,
-        problem: Problem | None,
-        draws: Draws,
-        description: describe.Description,
-        added: xr.Dataset | None = None,
-        software: dict[str, str] | None = None,
+        self, posterior: Posterior, description: describe.Description, software: dict[str, str] | None = None
     ) -> None:
-        super().__init__(likelihood, problem, draws)
+        self._posterior = posterior
         self._description = description
-        self._added = added  # variables that a user put in the PyMC model
         self._software = software or storage.software_versions()
 
     def __repr__(self) -> str:
-        table = html.readable(self.summary(units=bool(self._spec.event))).to_string()
+        table = html.readable(self.summary(units=bool(self._posterior.spec.event))).to_string()
         return f"{self._description.headline}\n\n{table}\n\n{self.diagnose()}"
 
     def _repr_html_(self) -> str:
@@ -68,26 +88,28 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         return xr.DataTree.from_dict(self._groups())
 
     def _groups(self) -> dict[str, xr.Dataset]:
-        likelihood = self._likelihood
-        settings = self._draws.settings
-        needed = 3.0 * self._draws.theta.nbytes
-        if self._given_problem is not None:
-            step = groups.predictive_step(self._cohort, settings.chains, settings.kept)
-            needed += groups.predictive_bytes(self._cohort, settings.chains * settings.kept / step)
+        likelihood = self._posterior.likelihood
+        settings = self._posterior.draws.settings
+        needed = 3.0 * self._posterior.draws.theta.nbytes
+        if self._posterior.given_problem is not None:
+            step = groups.predictive_step(self._posterior.cohort, settings.chains, settings.kept)
+            needed += groups.predictive_bytes(self._posterior.cohort, settings.chains * settings.kept / step)
         memory.require(needed, "idata", "Free some memory, or use summary() and random_effects().")
-        posterior = groups.parameters(likelihood, self._reported)
-        if self._added is not None:
-            posterior = posterior.merge(self._added.copy(deep=True), compat="no_conflicts", join="exact")
-        statistics = {name: (("chain", "draw"), values.copy()) for name, values in self._draws.statistics.items()}
+        posterior = groups.parameters(likelihood, self._posterior.reported)
+        if self._posterior.added is not None:
+            posterior = posterior.merge(self._posterior.added.copy(deep=True), compat="no_conflicts", join="exact")
+        statistics = {
+            name: (("chain", "draw"), values.copy()) for name, values in self._posterior.draws.statistics.items()
+        }
         tree = {"posterior": posterior, "sample_stats": xr.Dataset(statistics, posterior[["chain", "draw"]].coords)}
-        if self._given_problem is not None:
+        if self._posterior.given_problem is not None:
             home = "posterior" if settings.thin_effects == 1 else "posterior_effects"
-            tree[home] = tree.get(home, xr.Dataset()).assign(b=self._effects.copy(deep=False))
-            theta, b = (values[:, ::step] for values in self._paired)
-            draws = self._effects["draw"].values[::step]
+            tree[home] = tree.get(home, xr.Dataset()).assign(b=self._posterior.effects.copy(deep=False))
+            theta, b = (values[:, ::step] for values in self._posterior.paired)
+            draws = self._posterior.effects["draw"].values[::step]
             rng = np.random.default_rng(0)
-            tree["posterior_predictive"] = groups.predictive(likelihood, self._cohort, theta, b, draws, rng)
-            tree["observed_data"] = groups.observed(likelihood, self._cohort)
+            tree["posterior_predictive"] = groups.predictive(likelihood, self._posterior.cohort, theta, b, draws, rng)
+            tree["observed_data"] = groups.observed(likelihood, self._posterior.cohort)
         return tree
 
     def summary(self, *, ci_prob: float = 0.95, full: bool = False, units: bool = False) -> pd.DataFrame:
@@ -102,25 +124,984 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         units
             Add the text column ``per``: what each association is the log hazard ratio for. A printed fit has it.
         """
-        mixing = self._diagnosis.table
+        mixing = self._posterior.diagnosis.table
         name = f"eti{100 * ci_prob:g}"
-        table = summarise(self._reported.reshape(-1, len(mixing)), ci_prob).set_index(mixing.index)
+        table = summarise(self._posterior.reported.reshape(-1, len(mixing)), ci_prob).set_index(mixing.index)
         table = pd.concat([table.rename(columns={"lower": f"{name}_lb", "upper": f"{name}_ub"}), mixing], axis=1)
         if units:
-            per = describe.units(self._likelihood.layout)
+            per = describe.units(self._posterior.likelihood.layout)
             table["per"] = [per.get(key, "") for key in table.index]
-        return table[[full or quantity.shown for quantity in quantities(self._likelihood)]]
+        return table[[full or quantity.shown for quantity in quantities(self._posterior.likelihood)]]
 
     def diagnose(self) -> Diagnosis:
         """R-hat and ESS of the parameters and of each b_i, and divergences, with what to do about any failure."""
-        return replace(self._diagnosis, table=self._diagnosis.table.copy(), effects=self._diagnosis.effects.copy())
+        return replace(
+            self._posterior.diagnosis,
+            table=self._posterior.diagnosis.table.copy(),
+            effects=self._posterior.diagnosis.effects.copy(),
+        )
 
     def random_effects(self, *, summary: bool = True, ci_prob: float = 0.95) -> pd.DataFrame | xr.DataArray:
         """Each subject's posterior of b_i, keyed by id and effect; or, with ``summary=False``, its draws.
 
         The draws are read-only. To change them, take a ``.copy()``.
         """
-        return tidy(self._effects, ci_prob) if summary else self._effects.copy(deep=False)
+        return tidy(self._posterior.effects, ci_prob) if summary else self._posterior.effects.copy(deep=False)
+
+    def ratios(self, *, summary: bool = True, ci_prob: float = 0.95) -> pd.DataFrame | xr.DataArray:
+        """Rate, odds and hazard ratios: exp of each coefficient that has such a reading.
+
+        They are conditional: they compare subjects with the same b_i and, in the hazard, the same markers. For a
+        population-averaged one, see `contrast`. That of an interaction is a ratio of ratios. The columns of a spline
+        or polynomial basis are left out; `contrast` compares any two values of their variable.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            ``part``, ``term``, ``measure``, ``target``, ``median``, ``mean``, ``sd``, ``lower`` and ``upper``; or, with
+            ``summary=False``, the draws. Quote the median, since a ratio's posterior is skewed. A probit marker has no
+            rows, and nor has a Gaussian one unless its response is written ``log(y)``.
+        """
+        return effects.result(*effects.ratios(self._posterior), summary, ci_prob)
+
+    def contrast(
+        self,
+        variable: str | None = None,
+        values: Sequence[Any] | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        marker: str | None = None,
+        measure: str | None = None,
+        marginal: bool = True,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+    ) -> pd.DataFrame | xr.DataArray:
+        """Compare a marker's mean between values of a covariate: for a subject with b = 0, and averaged over b.
+
+        Parameters
+        ----------
+        variable
+            A covariate of the fixed effects. By default, each in turn.
+        values
+            The reference value, and then those to compare with it. By default, every level against the reference
+            level; for a number, one unit above its mean (or its maximum, if that is nearer) against the mean.
+        at
+            A value or several for other covariates, such as ``{"month": [0, 6, 12]}``. The rest are held at their
+            mean or commonest level, which the column ``held`` states.
+        marker
+            By default, every marker that has the covariate.
+        measure
+            ``"difference"``, ``"ratio"`` or ``"odds ratio"``. By default, the link's own.
+        marginal
+            If False, give only the conditional contrast.
+        summary, ci_prob
+            If `summary` is False, return the draws. `ci_prob` is the probability of the equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            A pair of rows for each comparison, whose ``target`` is ``"conditional"`` and then ``"marginal"``. In a
+            joint model the latter is for a cohort in which nobody dies.
+        """
+        return effects.result(
+            *contrasts(self._posterior, variable, values, at, marker, measure, marginal), summary, ci_prob
+        )
+
+    def covariance(
+        self, *, matrix: bool = False, summary: bool = True, ci_prob: float = 0.95
+    ) -> pd.DataFrame | xr.DataArray:
+        """G, the covariance of b_i, with its SDs and correlations.
+
+        Parameters
+        ----------
+        matrix
+            Return G itself as a square table of posterior means.
+        summary, ci_prob
+            If `summary` is False, return the draws of G, with dims (chain, draw, effect, other). `ci_prob` is the
+            probability of the equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            A row for each variance, covariance, SD and correlation, keyed by ``quantity``, ``effect`` and ``other``.
+        """
+        if summary and not matrix:
+            return effects.result(*effects.covariance(self._posterior), summary, ci_prob)
+        g = effects.covariance_draws(self._posterior)
+        names = list(self._posterior.spec.effects)
+        coords = {"chain": np.arange(len(g)), "draw": np.arange(g.shape[1]), "effect": names, "other": names}
+        return pd.DataFrame(g.mean(axis=(0, 1)), names, names) if summary else xr.DataArray(g, coords, tuple(coords))
+
+    def shrinkage(
+        self, *, parameters: Parameters = None, summary: bool = True, ci_prob: float = 0.95
+    ) -> pd.DataFrame | xr.DataArray:
+        """Each subject's effects with no pooling, by empirical Bayes, and from the full posterior.
+
+        Parameters
+        ----------
+        parameters
+            The θ to plug in, keyed by (part, term), such as maximum-likelihood estimates. By default, the posterior
+            mean.
+        summary
+            If False, return the draws of b, with the other estimates as its coordinates.
+        ci_prob
+            The probability of the full posterior's equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``id`` and ``effect``. All estimates are deviations from the fixed effects.
+
+            - ``visits``: the measurements of that effect's marker.
+            - ``unpooled``, ``unpooled_se``: the maximum of the subject's own markers' likelihood. They are NaN, and
+              ``unpooled_exists`` is False, where the visits are too few or the maximum is at infinity.
+            - ``marker_only``, ``marker_only_sd``: in a joint model, ``eb`` without the event record.
+            - ``eb``, ``eb_sd``: the mean and SD of b_i given the subject's data and the plugged-in θ.
+            - ``shrinkage``: ``eb_sd``² over the population variance, from 0 (the data decide) to 1 (they say nothing).
+              For a Gaussian random intercept it is σ² / (σ² + n τ²).
+            - ``mean``, ``sd``, ``lower``, ``upper``: the full posterior, which allows for the uncertainty of θ.
+        """
+        table = shrinkage_table(self._posterior.problem, plug_in(self._posterior, parameters))
+        if not summary:
+            dims = self._posterior.effects.dims[2:]
+            shape = self._posterior.effects.shape[2:]
+            columns = table.drop(columns=list(dims)).items()
+            return self._posterior.effects.assign_coords(
+                {name: (dims, each.to_numpy().reshape(shape)) for name, each in columns}
+            )
+        return pd.concat([table, summarise(self._posterior.draws.effects.reshape(-1, len(table)), ci_prob)], axis=1)
+
+    def extreme_subjects(self, threshold: float = 2.0, *, parameters: Parameters = None) -> pd.DataFrame:
+        """The subjects whose conditional mode lies beyond `threshold` SDs of all subjects' modes, most extreme first.
+
+        About 5% of subjects pass 2 SDs in a correct model: the list says whose records to read, and tests nothing.
+        `parameters` is as in `shrinkage`. Where b is not normal, the conditional mean stands for the mode.
+
+        Returns
+        -------
+        DataFrame
+            ``id``, ``effect``, ``visits``, the ``estimate``, and that over the SD of the estimates (``z``) and over the
+            population SD (``z_population``).
+        """
+        return extreme_table(self._posterior.problem, plug_in(self._posterior, parameters), threshold)
+
+    def membership(self) -> pd.DataFrame:
+        """Under ``distribution="mixture"``, each subject's posterior probability of each component.
+
+        Returns
+        -------
+        DataFrame
+            ``id``, ``component`` (numbered as in the summary, by increasing mean of the first effect), ``probability``
+            and ``most_likely``. The probability already allows for the uncertainty of θ, and so has no interval.
+        """
+        return effects.membership(self._posterior)
+
+    def residuals(
+        self,
+        kind: str = "response",
+        *,
+        marker: str | None = None,
+        random_effects: str = "subject",
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        draws: int = DRAWS,
+        random_seed: Seed = None,
+    ) -> pd.DataFrame | xr.DataArray:
+        """The posterior of each measurement's residual, or of each subject's event residual.
+
+        Parameters
+        ----------
+        kind
+            For markers: ``"response"``, y - mean; ``"pearson"``, that over the SD; or ``"quantile"``, the normal
+            quantile of y's probability, randomised if y is discrete. For events, from entry to the end of follow-up:
+            ``"cox_snell"``, the cumulative hazard of each cause; or ``"martingale"``, the event indicator less that.
+        marker
+            By default all, one after another.
+        random_effects
+            ``"subject"``; or, for response residuals, ``"zero"`` or ``"marginal"``, as in `predict`.
+        summary, ci_prob
+            If `summary` is False, return the draws. `ci_prob` is the probability of the equal-tailed interval.
+        draws
+            How many posterior draws to use.
+        random_seed
+            For the quantile residuals of a discrete marker.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            For markers, the measurements in the order of the data: ``marker``, ``id``, ``row`` (the position there),
+            ``observed`` and ``fitted``. For events: ``cause``, ``id``, ``time`` and ``event``. Then ``mean``, ``sd``,
+            ``lower``, ``upper`` and ``one_draw``. Means are shrunk towards 0. It is ``one_draw``, the residuals at a
+            single posterior draw, that should look standard normal (quantile) or censored exponential (Cox-Snell).
+        """
+        require_choice("kind", kind, MARKER_KINDS + EVENT_KINDS)
+        targets = ("subject", "zero", "marginal") if kind == "response" else ("subject",)
+        require_choice(f"For {kind} residuals, random_effects", random_effects, targets)
+        check_residual_draws(self._posterior, kind, draws, summary)
+        own = random_effects == "subject"
+        target = (
+            subject_target(self._posterior, None, draws)
+            if own
+            else population_target(self._posterior, random_effects, draws)
+        )
+        if kind in EVENT_KINDS:
+            if marker is not None:
+                raise ValueError(f"{kind} residuals are those of the event, so leave out marker=.")
+            return collect(event_residuals(self._posterior, target, kind), len(target.thetas), summary, ci_prob)
+        rng = np.random.default_rng(random_seed)
+        predictors = [
+            Predictor(self._posterior.likelihood, k, self._posterior.cohort, target)
+            for k in choose_markers(self._posterior.spec, marker)
+        ]
+        pieces = chain.from_iterable(marker_residuals(predictor, kind, rng) for predictor in predictors)
+        return collect(pieces, len(target.thetas), summary, ci_prob)
+
+    def overdispersion(self, *, marker: str | None = None, parameters: Parameters = None) -> pd.DataFrame:
+        """The classical ratio: the sum of squared Pearson residuals at the conditional modes, over its df.
+
+        The df are the measurements less the marker's population parameters. They do not count b_i, so a correct model
+        gives less than 1, and a ratio above 1 is a strong sign for a Poisson or binomial marker. A binary one cannot be
+        overdispersed, and has NaN. `check_observations` has a calibrated test. `parameters` is as in `shrinkage`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each marker: ``marker``, ``family``, ``chi_square``, ``df`` and ``ratio``.
+        """
+        return overdispersion_table(
+            self._posterior.problem, plug_in(self._posterior, parameters), choose_markers(self._posterior.spec, marker)
+        )
+
+    def predict(
+        self,
+        new: Any,
+        *,
+        random_effects: str | None = None,
+        history: Any = None,
+        event_data: Any = None,
+        landmark: float | None = None,
+        marker: str | None = None,
+        scale: str = "response",
+        kind: str = "mean",
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        draws: int | None = None,
+        random_seed: Seed = None,
+        check_units: bool = True,
+    ) -> pd.DataFrame | xr.DataArray:
+        """Predict a marker at each row of `new`, for a named target.
+
+        Parameters
+        ----------
+        new
+            A table of covariates. Offsets are evaluated on it; knots, centring and levels are those of the fit. With
+            ids, a covariate that is fixed within subjects may be left out, and is looked up in the fit or the history.
+        random_effects
+            ``"subject"``: the subject of the fit whose id the row has. ``"zero"``: a subject with b = 0.
+            ``"marginal"``: the average over b; in a joint model, over a cohort in which nobody dies.
+            There is no default. Leave it out with `history`.
+        history
+            The visits of new subjects, who are then the target, with both θ and b_i uncertain. It may be empty;
+            otherwise it needs the column of at least one marker.
+        event_data
+            A row for each new subject, with covariates that `history` lacks. Its outcome is never read.
+        landmark
+            Visits after it are ignored, and in a joint model the subject is known to be alive then. By default it is
+            each subject's last visit. A subject of the fit who had an event by then is an error.
+        marker
+            As written left of the ``~``. By default all, one after another, with a column ``marker``.
+        scale
+            ``"response"`` or ``"link"``. The response is as the formula has it, such as ``log(bili)``.
+        kind
+            ``"mean"``, which for a binomial marker is the probability, or ``"observation"`` for a new measurement.
+        summary
+            If False, return the draws, with dims (chain, draw, row).
+        ci_prob
+            The probability of the equal-tailed interval.
+        draws
+            How many posterior draws to use. By default all, or 1,000 with `history`.
+        random_seed
+            For a history, a new observation or a new centre. A row's result does not depend on the other rows.
+        check_units
+            Whether to refuse a history whose times seem to have another unit or origin than the fit's.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            A row for each row of `new`, in its order and with its index: the id and covariates, ``target``, ``mean``,
+            ``sd``, ``lower`` and ``upper``. With `history`, ``visits`` counts the subject's visits that were used,
+            and ``measurements`` the values of all the markers at them.
+
+        Notes
+        -----
+        With an intercept such as ``(1 | centre)``, a row in a centre of the fit gets that centre's. A new centre's is
+        drawn from the distribution of centres, given the subject's history if there is one. Without the column, the
+        mean is averaged over centres, but for ``"zero"``, which sets that intercept to 0 too.
+        """
+        return markers.predict(
+            self._posterior,
+            new,
+            random_effects=random_effects,
+            history=history,
+            event_data=event_data,
+            landmark=landmark,
+            marker=marker,
+            scale=scale,
+            kind=kind,
+            summary=summary,
+            ci_prob=ci_prob,
+            draws=draws,
+            random_seed=random_seed,
+            check_units=check_units,
+        )
+
+    def predict_survival(
+        self,
+        history: Any = None,
+        event_data: Any = None,
+        *,
+        landmark: float,
+        times: Any = None,
+        ids: Any = None,
+        draws: int = DRAWS,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        random_seed: Seed = None,
+        check_units: bool = True,
+    ) -> pd.DataFrame | xr.DataArray:
+        """P(T > time | T > landmark, visits up to the landmark), with θ and b_i both uncertain.
+
+        Later visits and the tables' outcomes are not used. A covariate that changes holds its value at the landmark.
+        With competing risks, this is the chance of no event of any cause. A subject of the fit who had an event by the
+        landmark is never predicted: it is left out, or if named in `ids` it is an error.
+
+        Parameters
+        ----------
+        history
+            The subjects' visits, with the columns of the fit's data and at least one marker. It may be empty.
+        event_data
+            A row for each subject, with the covariates that `history` lacks. Without either table, the subjects are
+            those of the fit who are under observation at the landmark.
+        landmark
+            The time up to which the subjects are known to be free of events.
+        times
+            On the data's own axis, none before the landmark. By default, a grid up to the last follow-up.
+        ids
+            One id or several, to predict only those subjects.
+        draws
+            The number of posterior draws to use.
+        summary
+            False gives the draws, with dims (chain, draw, id, time).
+        ci_prob
+            The probability of the equal-tailed interval.
+        random_seed
+            With the same seed and id, a subject gets the same answer alone or among any others. Given θ, the draws of
+            different subjects are independent.
+        check_units
+            Whether to refuse a history whose times seem to have another unit or origin than the fit's.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            A row for each ``id`` and ``time``, with ``mean``, ``sd``, ``lower`` and ``upper``. ``extrapolated`` marks
+            times past the last follow-up, where a spline or piecewise baseline keeps its last value, and a Weibull one
+            and the markers follow their formulas. ``measurements`` counts the subject's values that were used.
+        """
+        return risks.predict_risk(
+            self._posterior,
+            dynamic.survival,
+            history,
+            event_data,
+            landmark=landmark,
+            times=times,
+            ids=ids,
+            draws=draws,
+            summary=summary,
+            ci_prob=ci_prob,
+            random_seed=random_seed,
+            check_units=check_units,
+        )
+
+    def predict_incidence(
+        self,
+        history: Any = None,
+        event_data: Any = None,
+        *,
+        landmark: float,
+        times: Any = None,
+        ids: Any = None,
+        draws: int = DRAWS,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        random_seed: Seed = None,
+        check_units: bool = True,
+    ) -> pd.DataFrame | xr.DataArray:
+        """P(T ≤ time and the cause is this one | T > landmark, visits up to the landmark).
+
+        The arguments are those of `predict_survival`, and the result has the further key ``cause``. With the same
+        seed, each draw's survival and incidences add up to 1.
+        """
+        return risks.predict_risk(
+            self._posterior,
+            dynamic.incidence,
+            history,
+            event_data,
+            landmark=landmark,
+            times=times,
+            ids=ids,
+            draws=draws,
+            summary=summary,
+            ci_prob=ci_prob,
+            random_seed=random_seed,
+            check_units=check_units,
+        )
+
+    def plot_risk(
+        self,
+        history: Any = None,
+        event_data: Any = None,
+        *,
+        landmark: float,
+        horizon: float | None = None,
+        ids: Any = None,
+        marker: str | None = None,
+        draws: int = DRAWS,
+        ci_prob: float = 0.95,
+        random_seed: Seed = None,
+        check_units: bool = True,
+    ) -> Figure:
+        """Draw up to six subjects' markers before and after the landmark, above their risks.
+
+        The band of a marker is for its mean, not for a new measurement. Arguments not listed here are those of
+        `predict_survival`.
+
+        Parameters
+        ----------
+        horizon
+            The last time to draw. By default, the last follow-up.
+        marker
+            The one to draw, as written left of the ``~``. By default, all.
+        """
+        landmark = read_start(self._posterior, landmark)
+        cohort = read_subjects(self._posterior, history, event_data, ids, landmark, check_units)
+        tables = outlook(self._posterior, cohort, landmark, horizon, marker, draws, ci_prob, random_seed)
+        return plots.landmark(
+            *tables,
+            self._posterior.spec.group,
+            str(self._posterior.spec.time),
+            self._posterior.likelihood.hazard.horizon,
+        )
+
+    def accuracy(
+        self,
+        history: Any = None,
+        event_data: Any = None,
+        *,
+        landmark: float,
+        horizon: float,
+        versus: "Fit | None" = None,
+        leave_out: bool = True,
+        folds: int | None = None,
+        replicates: int = 1000,
+        draws: int = DRAWS,
+        ci_prob: float = 0.95,
+        random_seed: Seed = None,
+        progressbar: bool = True,
+        check_units: bool = True,
+    ) -> Accuracy:
+        """Score the risks predicted at the landmark against the events up to the horizon.
+
+        The subjects are those at risk at the landmark. Each is weighted by the inverse of its Kaplan-Meier chance of
+        staying uncensored, which assumes that censoring is unrelated to risk.
+
+        A subject of the fit is predicted from the posterior without it, by Pareto-smoothed importance sampling. Where
+        the Pareto k shows that to be unreliable, the model is refitted, ten times at the most.
+
+        Parameters
+        ----------
+        history, event_data
+            Visits and subjects, with their outcomes. Without either table, the subjects are those of the fit. In
+            tables, the fit knows its own subjects by their ids and records.
+        landmark, horizon
+            Both on the data's own axis.
+        versus
+            Another fit, to score on the same subjects, folds and resamples.
+        leave_out
+            False predicts the fit's own subjects from the whole posterior, which flatters it.
+        folds
+            Predict each subject of the fit from one of this many refits, which left it out, with no importance weights.
+        replicates
+            Bootstrap resamples of the subjects, for the intervals. The predictions are held fixed.
+        draws
+            The number of posterior draws behind each predicted risk.
+        ci_prob
+            The probability of the percentile interval.
+        random_seed
+            For the predictions, the folds and the resamples.
+        progressbar
+            Whether to show one for each refit.
+        check_units
+            Whether to refuse tables whose times seem to have another unit or origin than the fit's.
+
+        Returns
+        -------
+        Accuracy
+            A DataFrame with a row for each ``cause`` and ``metric``: ``"auc"``, ``"brier"``, and ``"ipa"``, which is 1
+            - Brier / the Brier score of one risk for all. ``mean`` is the estimate. With `versus`, the key ``fit`` is
+            ``"this"``, ``"versus"`` or their ``"difference"``. ``measurements`` counts the values that were used,
+            ``left_out`` the subjects who were left out and ``refitted`` those for whom that took a refit. ``pareto_k``
+            is the largest among the weights that were used. It also has ``calibration()``, ``plot_calibration()`` and
+            ``predictions``.
+        """
+        fits = {"this": self._posterior}
+        if versus is not None:
+            fits["versus"] = posterior_of(versus, f"versus must be another fit, not {type(versus).__name__}.")
+        options = Options(leave_out, folds, replicates, draws, ci_prob, progressbar, check_units)
+        return assess(fits, history, event_data, read_start(self._posterior, landmark), horizon, options, random_seed)
+
+    def baseline_hazard(
+        self,
+        times: Any = None,
+        *,
+        cumulative: bool = False,
+        centred: bool = False,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+    ) -> pd.DataFrame | xr.DataArray:
+        """The hazard where every covariate's column and every association is 0, for each unit of the data's time.
+
+        Parameters
+        ----------
+        times
+            By default, a grid up to the last follow-up.
+        cumulative
+            Give its integral from the earliest entry instead.
+        centred
+            Put the columns and the associations at their means on entry, over the fit's subjects with b_i = 0. The
+            shape is the same, but the interval is not widened by the distance to, say, an age of 0.
+        summary
+            False gives the draws.
+        ci_prob
+            The probability of the equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            A row for each ``cause``, ``stratum`` if there are strata, and ``time``, with ``mean``, ``sd``, ``lower``,
+            ``upper`` and ``extrapolated``.
+        """
+        draws = baseline(self._posterior, times, cumulative, centred)
+        return dynamic.table(draws, ci_prob) if summary else draws
+
+    def plot_baseline_hazard(
+        self, times: Any = None, *, cumulative: bool = False, centred: bool = True, ci_prob: float = 0.95
+    ) -> Figure:
+        """Draw `baseline_hazard`, centred unless told not to: the hazard on a log scale, or else its integral."""
+        table = dynamic.table(baseline(self._posterior, times, cumulative, centred), ci_prob)
+        label = f"{'Cumulative hazard' if cumulative else 'Hazard'} at {'mean' if centred else 'zero'} covariates"
+        return plots.curves(
+            table, str(self._posterior.spec.time), self._posterior.likelihood.hazard.horizon, label, log=not cumulative
+        )
+
+    def standardised_survival(
+        self,
+        by: str | None = None,
+        *,
+        values: Any = None,
+        reference: Any = None,
+        times: Any = None,
+        landmark: float | None = None,
+        data: Any = None,
+        draws: int = standardised.DRAWS,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        random_seed: Seed = None,
+    ) -> pd.DataFrame | xr.DataArray:
+        """The population's survival if everyone had each value of `by`, averaged over other covariates and b_i.
+
+        `by` acts both on the hazard and through the markers. A covariate that changes is held at its value on entry.
+
+        Parameters
+        ----------
+        by
+            A covariate of the model. Without it there is one curve, for the subjects as they are.
+        values
+            Of `by`. By default all its levels, or its distinct numbers if there are at most 10.
+        reference
+            A value of `by`: give each other curve less this one's.
+        times
+            By default, a grid up to the last follow-up.
+        landmark
+            Give the curve of those who have had no event by then. By default, the earliest entry.
+        data
+            A row for each subject of the population, with its id and covariates. By default, the fit's subjects.
+        draws
+            The number of posterior draws to use.
+        summary
+            False gives the draws.
+        ci_prob
+            The probability of the equal-tailed interval, which takes the population's covariates as fixed.
+        random_seed
+            For the b_i over which each draw is averaged.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            A row for each value of `by` and ``time``, with ``mean``, ``sd``, ``lower``, ``upper`` and ``extrapolated``.
+        """
+        result = dynamic.survival(
+            standardise(self._posterior, by, values, reference, data, landmark, times, draws, random_seed)
+        )
+        return dynamic.table(result, ci_prob) if summary else result
+
+    def standardised_incidence(
+        self,
+        by: str | None = None,
+        *,
+        values: Any = None,
+        reference: Any = None,
+        times: Any = None,
+        landmark: float | None = None,
+        data: Any = None,
+        draws: int = standardised.DRAWS,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        random_seed: Seed = None,
+    ) -> pd.DataFrame | xr.DataArray:
+        """Each cause's cumulative incidence, as in `standardised_survival`, with the further key ``cause``."""
+        result = dynamic.incidence(
+            standardise(self._posterior, by, values, reference, data, landmark, times, draws, random_seed)
+        )
+        return dynamic.table(result, ci_prob) if summary else result
+
+    def plot_standardised(
+        self,
+        by: str | None = None,
+        *,
+        values: Any = None,
+        times: Any = None,
+        landmark: float | None = None,
+        data: Any = None,
+        draws: int = standardised.DRAWS,
+        ci_prob: float = 0.95,
+        random_seed: Seed = None,
+    ) -> Figure:
+        """Draw `standardised_survival` or, with competing risks, `standardised_incidence`."""
+        states = standardise(self._posterior, by, values, None, data, landmark, times, draws, random_seed)
+        competing = len(self._posterior.likelihood.layout.causes) > 1
+        table = dynamic.table(dynamic.incidence(states) if competing else dynamic.survival(states), ci_prob)
+        label = f"Standardised {'incidence' if competing else 'survival'}"
+        return plots.curves(
+            table, str(self._posterior.spec.time), self._posterior.likelihood.hazard.horizon, label, probability=True
+        )
+
+    def check_random_effects(
+        self,
+        *,
+        statistics: Request | None = None,
+        replicates: int = 999,
+        alternative: str | Mapping[str, str] = "two-sided",
+        tail_multiple: float = 1.5,
+        groups: int = 3,
+        method: str = "score",
+        visits: str = "history",
+        random_seed: Seed = None,
+        progressbar: bool = True,
+        cores: int | None = None,
+        executor: Any = None,
+    ) -> RandomEffectsCheck:
+        """Check the assumed distribution of b_i against posterior predictive replicates.
+
+        Each replicate has new b_i and whole new records. The observed data and the replicates are shrunk alike, at
+        the posterior mean, and statistics of their empirical Bayes estimates are compared given the score, which
+        allows for estimation without a refit. Where time 0 is outside the data, or the effects are a spline's, each
+        subject's level and trend within the data are examined, and the labels say so.
+
+        Parameters
+        ----------
+        statistics
+            By default ``"tail_count"``, ``"skewness"``, ``"residual_by_group"`` and ``"gradient"``. There are also
+            ``"kurtosis"``, ``"spread"``, ``"correlation"`` and ``"residual_spread_by_group"``. A function of your own
+            gets one effect's estimates as an array and returns a number; a dict gives such functions names.
+        replicates
+            The smallest two-sided p-value is 2 / (replicates + 1).
+        alternative
+            ``"two-sided"``, ``"greater"`` or ``"less"``, or a dict by statistic. The gradient has only one side.
+        tail_multiple
+            The tail count is of estimates beyond this many population SDs.
+        groups
+            The number of groups of subjects, by estimate, whose residuals are compared.
+        method
+            ``"score"``, or ``"refit"`` to simulate from the maximum-likelihood fit and fit every replicate again.
+        visits
+            ``"history"``: if the data suggest that visits or censoring depend on earlier readings, a replicate's
+            depend on its own in the same way. ``"observed"`` keeps the observed visits in any case.
+        random_seed
+            The same seed gives the same result, whatever `cores` and `executor` are.
+        progressbar
+            Whether to show one.
+        cores, executor
+            The number of threads, or a Dask client or `concurrent.futures.Executor`, that makes the replicates.
+
+        Raises
+        ------
+        ConvergenceError
+            If the chains have not converged.
+
+        References
+        ----------
+        Bayarri and Berger (2000) for the conditional predictive p-value; Verbeke and Molenberghs (2013) for the
+        gradient function.
+        """
+        rng = np.random.default_rng(random_seed)
+        return check_random_effects(
+            self._posterior.problem,
+            self._posterior.theta_mean,
+            replicate_thetas(self._posterior, replicates, rng),
+            rng,
+            Workers(cores, executor, progressbar),
+            statistics=statistics,
+            alternative=alternative,
+            tail_multiple=tail_multiple,
+            groups=groups,
+            method=method,
+            visits=visits,
+        )
+
+    def check_observations(
+        self,
+        *,
+        time: str | None = None,
+        bins: int = 8,
+        visits: str = "history",
+        replicates: int = 999,
+        random_seed: Seed = None,
+        progressbar: bool = True,
+        cores: int | None = None,
+        executor: Any = None,
+    ) -> ObservationCheck:
+        """Check the rest of the model: each marker's family, course, serial correlation and variance, and survival.
+
+        The replicates, and the arguments not listed here, are those of `check_random_effects`.
+
+        Parameters
+        ----------
+        time
+            The covariate along which to follow the markers. By default it is the model's `time`; without one, the
+            first number that changes within a subject, a random slope's by preference; or else all visits are pooled.
+        bins
+            The most intervals to cut it into, with about equally many visits in each.
+        """
+        rng = np.random.default_rng(random_seed)
+        workers = Workers(cores, executor, progressbar)
+        problem = self._posterior.problem
+        thetas = replicate_thetas(self._posterior, replicates, rng)
+        return check_observations(
+            problem, self._posterior.theta_mean, thetas, rng, workers, time=time, bins=bins, visits=visits
+        )
+
+    def loo(
+        self,
+        *,
+        refit: Any = False,
+        draws: int | None = None,
+        random_seed: Seed = None,
+        cores: int | None = None,
+        executor: Any = None,
+        progressbar: bool = True,
+    ) -> ELPDData:
+        """How well the model predicts a whole new subject: cross-validation with one left out and b_i integrated out.
+
+        Parameters
+        ----------
+        refit
+            True refits the model without each subject whose Pareto k is too high. An id or a list refits those.
+        draws
+            About how many posterior draws to use. By default all; fewer for many subjects or many effects.
+        random_seed
+            For the refits, which are kept and used again.
+        cores, executor, progressbar
+            As in `Model.fit`.
+
+        Returns
+        -------
+        ELPDData
+            ArviZ's result: ``elpd``, ``se``, ``p``, and ``elpd_i`` and ``pareto_k`` by id. It also has ``refitted``,
+            the ids whose k is shown as 0 for that reason, and ``quadrature_error``, the measured error of ``elpd``.
+        """
+        return loo.loo(self._posterior, refit, draws, random_seed, cores, executor, progressbar)
+
+    def influence(
+        self,
+        *,
+        refit: Any = False,
+        draws: int | None = None,
+        random_seed: Seed = None,
+        cores: int | None = None,
+        executor: Any = None,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """How each parameter's posterior mean would move without each subject. The arguments are those of `loo`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``id``, ``part`` and ``term``, the largest first: ``mean_without``; the ``shift`` from the
+            mean with everyone, with its Monte Carlo error ``mcse``; and ``shift_in_sds``, in posterior SDs.
+            ``reliable`` is False where ``pareto_k`` is too high and the subject was not ``refitted``: such a shift is
+            usually too small.
+        """
+        return loo.influence(self._posterior, refit, draws, random_seed, cores, executor, progressbar)
+
+    def prior_sensitivity(self, *, threshold: float = 0.05, progressbar: bool = True) -> pd.DataFrame:
+        """ArviZ's power-scaling check of how much each parameter owes to the priors, with no refit.
+
+        Returns
+        -------
+        DataFrame
+            Indexed as `summary`: the sensitivity to the ``prior`` and to the ``likelihood``, and a ``diagnosis``. Both
+            above `threshold` suggest a conflict of prior and data; the prior's alone, that the data say little.
+        """
+        return loo.prior_sensitivity(self._posterior, threshold, progressbar)
+
+    def add_log_densities(
+        self, *, cores: int | None = None, executor: Any = None, progressbar: bool = True
+    ) -> xr.DataTree:
+        """Add the groups ``log_likelihood`` and ``log_prior`` to `idata`, and return it.
+
+        ArviZ's ``loo``, ``psense_summary`` and ``plot_psense_dist`` need them. The log-likelihood has an entry for each
+        draw and subject, with b_i integrated out.
+        """
+        return loo.add_log_densities(self._posterior, self.idata, cores, executor, progressbar)
+
+    def plot_trajectories(self, by: str | None = None, *, marker: str | None = None, time: str | None = None) -> Figure:
+        """Subjects' measurements over time by group, with the observed mean and the fitted population mean.
+
+        The fitted mean is averaged over b and over the covariates of the group's subjects.
+
+        Parameters
+        ----------
+        by
+            A covariate that is fixed within subjects; a continuous one is cut into thirds. By default, the model's
+            first with at most six values.
+        marker
+            By default all, a row for each.
+        time
+            The horizontal axis. By default the model's time, or else the variable of the random slope, or else the
+            only numeric covariate that changes within subjects.
+        """
+        panels = []
+        for timeline in self._timelines(marker, time):
+            name, group = timeline.groups(by)
+            members = {level: timeline.measured[group[timeline.measured] == level] for level in group.categories}
+            groups = [(curves.group_title(name, g), s, *timeline.group_curve(s)) for g, s in members.items() if len(s)]
+            panels.append((timeline, groups))
+        return curves.trajectories(panels)
+
+    def plot_subjects(
+        self,
+        ids: Any = None,
+        *,
+        count: int = 12,
+        marker: str | None = None,
+        time: str | None = None,
+        show_ids: bool = True,
+    ) -> Figure:
+        """Observed against fitted, a panel for each subject, with the curve at b = 0 and the end of follow-up.
+
+        Parameters
+        ----------
+        ids, count
+            The subjects. By default `count` of them, from the lowest first random effect to the highest.
+        marker
+            By default the first.
+        time
+            As in `plot_trajectories`.
+        show_ids
+            If False, panels are numbered instead.
+        """
+        timeline = Timeline(self._posterior, choose_markers(self._posterior.spec, marker)[0], time)
+        chosen = views.choose_subjects(timeline, ids, count)
+        return curves.subjects(timeline, [(i, timeline.subject_curves(i)) for i in chosen], show_ids)
+
+    def plot_marginal(
+        self,
+        by: str | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        marker: str | None = None,
+        time: str | None = None,
+    ) -> Figure:
+        """The conditional curve, at b = 0, against the marginal one, averaged over b.
+
+        Parameters
+        ----------
+        by
+            A covariate of the marker with a pair of curves for each value, as in `plot_trajectories`.
+        at
+            Values of other covariates, as in `contrast`. The rest are held at their mean or commonest level.
+        marker, time
+            As in `plot_trajectories`.
+        """
+        return curves.marginal([(each, *each.typical_curves(by, at)) for each in self._timelines(marker, time)])
+
+    def plot_caterpillar(
+        self, effects: str | Sequence[str] | None = None, *, ci_prob: float = 0.95, show_ids: bool = True
+    ) -> Figure:
+        """Each subject's posterior mean and interval of b_i, in order, for the named effects or for all.
+
+        With `show_ids`, up to 60 subjects are labelled. Of more than 400, evenly spaced ranks are drawn.
+        """
+        table = tidy(self._posterior.effects.isel(effect=views.choose_effects(self._posterior, effects)), ci_prob)
+        return effect_plots.caterpillar(table, self._posterior.spec.group, ci_prob, show_ids)
+
+    def plot_effects(self, effects: str | Sequence[str] | None = None, *, show_ids: bool = True) -> Figure:
+        """One random effect against another, by default the first two, with subjects' posterior ellipses and G's.
+
+        A single effect is drawn as a histogram under its fitted density. `show_ids` labels up to five furthest out.
+        """
+        return effect_plots.scatter(
+            views.cloud(self._posterior, views.choose_effects(self._posterior, effects, 2), 60), show_ids
+        )
+
+    def plot_shrinkage(self, effects: str | Sequence[str] | None = None, *, show_ids: bool = True) -> Figure:
+        """Arrows from each subject's unpooled estimate to the empirical Bayes one, for one effect or two.
+
+        `show_ids` labels up to five that move furthest. Of more than 150 subjects, evenly spaced ranks are drawn.
+        """
+        names = [self._posterior.spec.effects[j] for j in views.choose_effects(self._posterior, effects, 2)]
+        return effect_plots.shrinkage(
+            shrinkage_table(self._posterior.problem, self._posterior.theta_mean), names, show_ids
+        )
+
+    def plot_residuals(
+        self, kind: str = "quantile", *, marker: str | None = None, time: str | None = None, random_seed: Seed = None
+    ) -> Figure:
+        """Residuals against fitted values, over time and against normal quantiles, at one posterior draw.
+
+        At one draw, a correct model's quantile residuals are independent standard normals, with none of the trend that
+        shrinkage gives to posterior means. A pattern should persist for another `random_seed`.
+
+        Parameters
+        ----------
+        kind
+            ``"quantile"``, ``"pearson"`` or ``"response"``, as in `residuals`.
+        marker
+            By default a row for each and, in a joint model, a row of Cox-Snell and martingale residuals for each cause.
+        time
+            As in `plot_trajectories`.
+        random_seed
+            It chooses the draw, and randomises a discrete marker's quantile residuals.
+        """
+        require_choice("kind", kind, MARKER_KINDS)
+        timelines = self._timelines(marker, time)
+        rng = np.random.default_rng(random_seed)
+        target = views.one_draw(self._posterior, rng)
+        events = views.event_views(self._posterior, target) if self._posterior.spec.event and marker is None else {}
+        return residuals([(each, views.marker_view(each, target, kind, rng)) for each in timelines], events, kind)
+
+    def _timelines(self, marker: str | None, time: str | None) -> list[Timeline]:
+        return [Timeline(self._posterior, k, time) for k in choose_markers(self._posterior.spec, marker)]
 
     def report(
         self,
@@ -147,12 +1128,12 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
         replicates, random_seed, progressbar
             For the checks. The seed is fixed by default, so that a fit gives one report.
         """
-        cohort = None if self._given_problem is None else self._cohort
-        if not show_ids and (columns := naming_columns(self._spec, cohort)):
+        cohort = None if self._posterior.given_problem is None else self._posterior.cohort
+        if not show_ids and (columns := naming_columns(self._posterior.spec, cohort)):
             raise ValueError(f"{columns[0]!r} is a covariate, and its values name subjects. Pass show_ids=True.")
         with replacing(path) as draft:
             checks: list[tuple[str, Check]] = []
-            if self._given_problem is not None and self._diagnosis.ok:
+            if self._posterior.given_problem is not None and self._posterior.diagnosis.ok:
                 options: dict[str, Any] = {
                     "replicates": replicates,
                     "random_seed": random_seed,
@@ -160,7 +1141,10 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
                 }
                 checks.append(("Check of the random effects", self.check_random_effects(**options)))
                 checks.append(("Check of the observations", self.check_observations(**options)))
-            title = title or f"{self._description.title} of {', '.join(marker.name for marker in self._spec.markers)}"
+            title = (
+                title
+                or f"{self._description.title} of {', '.join(marker.name for marker in self._posterior.spec.markers)}"
+            )
             draft.write_text(html.page(title, sections.report(self, checks, show_ids)), encoding="utf-8")
 
     def save(self, path: str | Path, *, prediction_only: bool = False) -> None:
@@ -175,17 +1159,19 @@ class Fit(Plots, Checks, Comparisons, Summaries, Risks, Predictions):
             Knots are rounded, and clusters of fewer than 5 patients are left out. Any other level with so few is an
             error.
         """
-        fit = self._without_subjects() if prediction_only else self
-        parts = fit._likelihood, fit._given_problem, fit._draws, fit._description, fit._added, fit._software
+        fit = self
+        if prediction_only:
+            fit = Fit(*without_subjects(self._posterior, self._description), self._software)
         # Groups that were added to `idata`, such as a log-likelihood, are kept. The fit's own are made afresh.
         further = {name: node.to_dataset() for name, node in fit.idata.children.items()} if "idata" in vars(fit) else {}
-        storage.write(path, storage.Contents(*parts), further | fit._groups())
+        storage.write(path, storage.Contents(fit._posterior, fit._description, fit._software), further | fit._groups())
 
-    def _without_subjects(self) -> "Fit":
-        if self._given_problem is None:
-            return Fit(self._likelihood, None, self._draws, self._description, software=self._software)
-        likelihood, draws, description = without_subjects(self._problem, self._draws, self._description)
-        return Fit(likelihood, None, draws, description, software=self._software)
+
+def posterior_of(fit: object, refusal: str = "This takes a result of fit().") -> Posterior:
+    """The one way in for functions that take a user's fits, since a `Fit` shows users nothing but its methods."""
+    if not isinstance(fit, Fit):
+        raise TypeError(refusal)
+    return fit._posterior  # noqa: SLF001
 
 
 def load(path: str | Path) -> Fit:
@@ -197,7 +1183,7 @@ def load(path: str | Path) -> Fit:
         If the file is truncated, damaged, of another kind, or from a newer release.
     """
     saved, groups = storage.read(path)
-    fit = Fit(saved.likelihood, saved.problem, saved.draws, saved.description, saved.added, saved.software)
+    fit = Fit(saved.posterior, saved.description, saved.software)
     for group in groups.values():
         if "b" in group:  # the fit's own draws, not a copy
             group["b"] = group["b"].copy(deep=False, data=read_only(group["b"].values))

@@ -1,6 +1,5 @@
 """A model fitted by maximum likelihood."""
 
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -9,9 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesjm.errors import ConvergenceError, ConvergenceWarning, DataError
+from bayesjm.errors import ConvergenceError, ConvergenceWarning, DataError, warn
 from bayesjm.inference.absorption import distorted_associations
 from bayesjm.inference.describe import Description
+from bayesjm.inference.maximum_likelihood import MaximumLikelihood
 from bayesjm.inference.ml import quadrature
 from bayesjm.inference.ml.estimates import Estimates, critical_value
 from bayesjm.inference.ml.maximise import maximise
@@ -30,7 +30,7 @@ class MLFit(PlugIn):
         super().__init__(estimates)
         self._description = description
         self._maximum = estimates.maximum
-        self._points = points
+        self._ml = MaximumLikelihood(estimates, points)
 
     def __repr__(self) -> str:
         rule = quadrature.describe(self._maximum.surface.rule)
@@ -79,7 +79,7 @@ class MLFit(PlugIn):
     def parameters(self) -> pd.Series:
         """The estimates by (part, term), just inside any boundary, for `Model.simulate` and `Fit.shrinkage`."""
         index = summary_index(self._estimates.quantities)
-        return pd.Series(self._plugged._reported[0, 0], index, name="estimate", copy=True)
+        return pd.Series(self._plugged.reported[0, 0], index, name="estimate", copy=True)
 
     def summary(self, *, ci_prob: float = 0.95, full: bool = False) -> pd.DataFrame:
         """The estimates, indexed by (part, term) as in `Fit.summary`.
@@ -136,7 +136,7 @@ class MLFit(PlugIn):
         table = pd.DataFrame(ends, summary_index(estimates.quantities)[places], ["lower", "upper"])
         if failed := table.index[table.isna().any(axis=1)].tolist():
             message = f"The profile of {failed} could not be followed: the likelihood may have several peaks."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         table.insert(0, "estimate", estimates.value[places])
         return table
 
@@ -175,13 +175,9 @@ class MLFit(PlugIn):
         names = ["rule", "log_likelihood", "change", "largest_shift", "part", "term", "matters", "converged"]
         return pd.DataFrame(rows, columns=names)
 
-    @cached_property
-    def _error(self) -> quadrature.Error:
-        return quadrature.measure(self._maximum)
-
     @property
     def _accuracy(self) -> str:
-        error = self._error
+        error = self._ml.error
         spec = self._likelihood.spec
         if quadrature.is_linear(spec):
             return "The integral over the random effects is exact."
@@ -220,6 +216,13 @@ class MLFit(PlugIn):
         return places
 
 
+def maximum_of(fit: object) -> MaximumLikelihood:
+    """The one way in for functions that take a user's fits, since an `MLFit` shows users nothing but its methods."""
+    if not isinstance(fit, MLFit):
+        raise TypeError("This takes two results of fit_ml(). For results of fit(), use bayesjm.compare().")
+    return fit._ml  # noqa: SLF001
+
+
 def fit_ml(problem: Problem, description: Description, points: int | None) -> MLFit:
     rule = None if points is None else quadrature.read_points(points, len(problem.likelihood.layout.sd))
     if rule is None or quadrature.is_linear(problem.likelihood.spec):
@@ -231,9 +234,9 @@ def fit_ml(problem: Problem, description: Description, points: int | None) -> ML
     if found.unbounded:
         raise DataError(why_unbounded(problem, found.surface.space.escaped(found.theta)))
     fit = MLFit(Estimates(found), description, points)
-    inaccurate = points is None and fit._error.shift > 2 * quadrature.MAX_SHIFT
+    inaccurate = points is None and fit._ml.error.shift > 2 * quadrature.MAX_SHIFT
     for message in fit._failures + [fit._accuracy] * inaccurate:
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
     for message in fit._estimates.boundary_messages():
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     return fit

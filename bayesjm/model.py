@@ -1,6 +1,5 @@
 """A model with its data, before it is fitted."""
 
-import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from bayesjm import html
-from bayesjm.errors import ConvergenceWarning
+from bayesjm.errors import ConvergenceWarning, warn
 from bayesjm.fit import Fit
 from bayesjm.inference import describe, groups
-from bayesjm.inference.posterior import label_effects
+from bayesjm.inference.posterior import Posterior, label_effects
 from bayesjm.inference.priors.table import draw_priors
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling import nuts
@@ -110,9 +109,9 @@ class Model:
             file = None if effects_file is None else Path(effects_file).expanduser().absolute()
             options = {"cores": cores, "executor": executor, "progressbar": progressbar, "effects_file": file}
             result = nuts.sample(self._problem, settings, rng, **options)
-        fit = Fit(self._likelihood, self._problem, result, self._description, added)
+        fit = Fit(Posterior(self._likelihood, self._problem, result, added), self._description)
         if not fit.diagnose():
-            warnings.warn(str(fit.diagnose()), ConvergenceWarning, stacklevel=2)
+            warn(str(fit.diagnose()), ConvergenceWarning)
         return fit
 
     def fit_ml(self, quadrature_points: int | None = None) -> MLFit:

@@ -122,7 +122,7 @@ def ranks(case: str, number: int) -> dict[str, int]:
         return {}
     fit = model.fit(random_seed=rng, **SAMPLING)
     kept = np.linspace(0, SAMPLING["chains"] * SAMPLING["draws"] - 1, KEPT).astype(int)
-    parameters = pd.DataFrame(np.concatenate(fit._reported)[kept], columns=fit.summary(full=True).index)
+    parameters = pd.DataFrame(np.concatenate(fit._posterior.reported)[kept], columns=fit.summary(full=True).index)
     result = {": ".join(key): int(np.sum(parameters[key] < value)) for key, value in truth.items()}
     effects = fit.random_effects(summary=False)
     below = np.sum(np.concatenate(effects.values)[kept] < b, axis=0)

@@ -9,6 +9,7 @@ import pytest
 
 import bayesjm as bj
 from bayesjm import memory
+from bayesjm.inference.posterior import Posterior
 
 GIB = 2**30
 V1 = "36 27 0:32 {root} {folder} rw,relatime shared:9 - cgroup cgroup rw,memory"
@@ -88,7 +89,10 @@ def test_an_absurd_bootstrap_is_refused(sleep_model):
 
 @pytest.mark.parametrize("job", ["prior", "idata", "loo", "residuals", "contrast"])
 def test_the_estimates_are_near_what_is_used(job, pbc_model, pbc_fit, monkeypatch):
-    fresh = bj.Fit(pbc_fit._likelihood, pbc_fit._problem, pbc_fit._draws, pbc_fit._description)
+    fresh = bj.Fit(
+        Posterior(pbc_fit._posterior.likelihood, pbc_fit._posterior.problem, pbc_fit._posterior.draws),
+        pbc_fit._description,
+    )
     fresh.diagnose()
     call = {
         "prior": lambda: pbc_model.prior_predictive(200, random_seed=1),
@@ -127,4 +131,4 @@ def test_results_cannot_change_the_fit(sleep_model, tmp_path):
         results[0]["effect"] = ["a", "b"]
         table = fit.diagnose().table
         table.iloc[:] = 0
-        assert answers() == before and not fit._draws.statistics["diverging"].all()
+        assert answers() == before and not fit._posterior.draws.statistics["diverging"].all()

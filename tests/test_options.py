@@ -26,11 +26,11 @@ def test_option(name, tmp_path):
     assert (check.summary().p_value > 0.05).mean() >= 0.5
 
     loo = fit.loo(draws=100, progressbar=False)
-    within = model._problem.marginal(fit._theta_mean).log_marginal.sum()
-    assert 0 < within - loo.elpd < 2 * len(fit._theta_mean)
+    within = model._problem.marginal(fit._posterior.theta_mean).log_marginal.sum()
+    assert 0 < within - loo.elpd < 2 * len(fit._posterior.theta_mean)
 
     # Predicting a subject from its history gives its posterior in the fit again, up to the use of its event record.
-    visits, subjects = to_tables(fit._spec, fit._cohort)
+    visits, subjects = to_tables(fit._posterior.spec, fit._posterior.cohort)
     if subjects is None:
         new = visits[visits.id < 20]
         own, fresh = fit.predict(new, random_effects="subject"), fit.predict(new, history=new, random_seed=1)

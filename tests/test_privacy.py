@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 import bayesjm as bj
+from bayesjm.inference.posterior import Posterior
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning")
 SHORT = {"draws": 20, "tune": 60, "chains": 2, "random_seed": 1, "progressbar": False}
@@ -60,7 +61,10 @@ def test_no_number_is_one_patients_and_predictions_stay(case, tmp_path):
     numbers = np.array(re.findall(r"\d+\.\d+", json.dumps([record["spec"], record["description"]])), float)
     values = pd.concat([subjects.entry, subjects.years, subjects.age, visits.year]).value_counts()
     assert not np.isclose(numbers[:, None], values.index[values < 5], rtol=0, atol=1e-6).any()
-    assert bare._spec.event.knots[0] <= subjects.entry.min() and subjects.years.max() <= bare._spec.event.knots[-1]
+    assert (
+        bare._posterior.spec.event.knots[0] <= subjects.entry.min()
+        and subjects.years.max() <= bare._posterior.spec.event.knots[-1]
+    )
 
     landmark = subjects.entry.median() + 2
     alive = subjects.query("entry < @landmark < years")[:10].drop(columns=["years", "death"])
@@ -145,9 +149,15 @@ def test_a_report_allows_a_rare_level_and_names_no_cluster(tmp_path):
     data = VISITS[["id", "t", "y"]].merge(SUBJECTS[["id", "copy", "rare"]][1:])
     data["eye"] = data["copy"] + np.where(data.index % 2, " left", " right")
     fit = bj.glmm("y ~ t + rare + (1 | id) + (1 | eye)", data, subject="id").fit(**SHORT)
-    fit._draws.theta[0, :, fit._likelihood.layout.markers[0].clusters[0][3]] = np.linspace(50, 60, 20)
-    fit._draws.theta[1, :, fit._likelihood.layout.markers[0].clusters[0][3]] = np.linspace(70, 80, 20)
-    bj.Fit(fit._likelihood, fit._problem, fit._draws, fit._description).report(tmp_path / "report.html")
+    fit._posterior.draws.theta[0, :, fit._posterior.likelihood.layout.markers[0].clusters[0][3]] = np.linspace(
+        50, 60, 20
+    )
+    fit._posterior.draws.theta[1, :, fit._posterior.likelihood.layout.markers[0].clusters[0][3]] = np.linspace(
+        70, 80, 20
+    )
+    bj.Fit(Posterior(fit._posterior.likelihood, fit._posterior.problem, fit._posterior.draws), fit._description).report(
+        tmp_path / "report.html"
+    )
     page = (tmp_path / "report.html").read_text()
     assert "Atlantis" in page and "one intercept of eye" in page and "patient " not in page
 

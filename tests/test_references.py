@@ -136,7 +136,9 @@ def test_three_markers():
     sigma = fit.idata["posterior"]["sigma"].mean(("chain", "draw"))
     np.testing.assert_array_less(np.abs(sigma - [0.34773, 0.32017]), 0.5 * np.array([0.00666, 0.00597]))
 
-    covariance = np.mean([fit._likelihood.distribution(theta).covariance for theta in fit._thetas], axis=0)
+    covariance = np.mean(
+        [fit._posterior.likelihood.distribution(theta).covariance for theta in fit._posterior.thetas], axis=0
+    )
     mean = [0.99149, 0.0739, -0.18198, -0.03055, 1.52183, 0.03239, -0.0205, -0.00923, 0.24965, 0.12307, 0.00388]
     sd = [0.09986, 0.01476, 0.02616, 0.0074, 0.20638, 0.00438, 0.00547, 0.00151, 0.04387, 0.01307, 0.00228]
     mean, sd = mean + [-0.48919, 0.0045, -0.09539, 6.81844], sd + [0.07561, 0.00085, 0.02053, 1.0339]

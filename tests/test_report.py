@@ -7,6 +7,7 @@ import oracle
 import pytest
 
 import bayesjm as bj
+from bayesjm.inference.posterior import Posterior
 
 MARKUP = '<script>alert("x")</script> $\\frac$ & <img src=x>'
 QUIET = {"replicates": 99, "progressbar": False}
@@ -89,8 +90,12 @@ def test_an_unconverged_fit_says_so_and_is_not_checked(sleep_model, tmp_path):
 def test_a_fit_that_is_usable_but_not_to_be_trusted_is_not_checked(sleep_fit, tmp_path):
     diverging = np.zeros((4, 1000), bool)
     diverging[0, 0] = True
-    draws = replace(sleep_fit._draws, statistics=sleep_fit._draws.statistics | {"diverging": diverging})
-    fit = bj.Fit(sleep_fit._likelihood, sleep_fit._problem, draws, sleep_fit._description)
+    draws = replace(
+        sleep_fit._posterior.draws, statistics=sleep_fit._posterior.draws.statistics | {"diverging": diverging}
+    )
+    fit = bj.Fit(
+        Posterior(sleep_fit._posterior.likelihood, sleep_fit._posterior.problem, draws), sleep_fit._description
+    )
     text = written(fit, tmp_path).text
     assert fit.diagnose().usable and "Not to be trusted yet" in text and "Check of the" not in text
 

@@ -35,8 +35,10 @@ def test_format_1_opens_whole(name):
     np.testing.assert_allclose(hazards, [0.06317014, 0.28937247, 0.00645796, 0.04253596], rtol=1e-6)
     if name == "format1.nc":
         assert fit.random_effects()["mean"].abs().sum() == pytest.approx(27.72438826)
-        assert fit._problem.marginal(fit._theta_mean).log_marginal.sum() == pytest.approx(-343.2115, abs=0.01)
-        assert str(fit._problem.priors[4]) == "Gamma(alpha=3, beta=4)"
+        assert fit._posterior.problem.marginal(fit._posterior.theta_mean).log_marginal.sum() == pytest.approx(
+            -343.2115, abs=0.01
+        )
+        assert str(fit._posterior.problem.priors[4]) == "Gamma(alpha=3, beta=4)"
         assert fit.idata["posterior_predictive"]["y"].shape[:2] == (2, 6)
 
 
@@ -49,7 +51,7 @@ def test_format_1_keeps_its_meaning(name):
     means = fit.summary(full=True)["mean"]
     assert {" | ".join(key): value for key, value in means.items()} == pytest.approx(expected["summary"])
     assert fit.random_effects()["mean"].abs().sum() == pytest.approx(expected["effects"])
-    log_likelihood = fit._problem.marginal(fit._theta_mean).log_marginal.sum()
+    log_likelihood = fit._posterior.problem.marginal(fit._posterior.theta_mean).log_marginal.sum()
     assert log_likelihood == pytest.approx(expected["log_likelihood"], abs=0.01)
     assert fit.predict(visits, random_effects="zero")["mean"].tolist() == pytest.approx(expected["predict"])
     if "survival" in expected:
@@ -87,5 +89,5 @@ def test_format_2_opens_whole(name):
     assert log_hazard.values.ravel().tolist() == pytest.approx(expected["log_baseline_hazard"])
     if name == "format2":
         assert fit.random_effects()["mean"].abs().sum() == pytest.approx(expected["effects"])
-        log_likelihood = fit._problem.marginal(fit._theta_mean).log_marginal.sum()
+        log_likelihood = fit._posterior.problem.marginal(fit._posterior.theta_mean).log_marginal.sum()
         assert log_likelihood == pytest.approx(expected["log_likelihood"], abs=0.01)

@@ -1,6 +1,5 @@
 """How well the risks predicted at a landmark foretell the events up to a horizon."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from bayesjm.comparison.held_out import HeldOut, Question, by_folds, by_weights,
 from bayesjm.comparison.scores import METRICS, Outcomes, calibrate, score
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.ids import match_ids
-from bayesjm.errors import DataError
+from bayesjm.errors import DataError, warn
 from bayesjm.inference.posterior import Posterior, summarise
 from bayesjm.labels import count, few
 from bayesjm.parallel import Seed
@@ -95,8 +94,8 @@ def assess(
     first = fits["this"]
     horizon = read_horizon(first, horizon, landmark)
     _check_options(fits, options)
-    event = first._likelihood.hazard.event
-    causes = list(first._likelihood.hazard.event.causes)
+    event = first.likelihood.hazard.event
+    causes = list(first.likelihood.hazard.event.causes)
     at_risk = [_at_risk(fit, history, event_data, landmark, options) for fit in fits.values()]
     cohort = at_risk[0][0]
     if not _same_records(cohort, at_risk[-1][0]):
@@ -106,7 +105,7 @@ def assess(
 
     rng = np.random.default_rng(random_seed)
     question = Question(landmark, horizon, options.draws, dynamic.shared_seed(rng), options.progressbar)
-    fold = None if options.folds is None else assign_folds(first._cohort, options.folds, rng)
+    fold = None if options.folds is None else assign_folds(first.cohort, options.folds, rng)
     paired = choose_pairs(outcomes, len(causes), question.seed)
     results = []
     measurements = []
@@ -140,9 +139,7 @@ def _check_options(fits: dict[str, Posterior], options: Options) -> None:
     """Refuse now what would otherwise fail after the refits."""
     first = fits["this"]
     other = fits.get("versus", fits["this"])
-    if not isinstance(other, Posterior):
-        raise TypeError(f"versus must be another fit, not {type(other).__name__}.")
-    causes = [fit._likelihood.hazard.event.causes for fit in (first, other)]
+    causes = [fit.likelihood.hazard.event.causes for fit in (first, other)]
     if causes[0] != causes[1] and max(map(len, causes)) > 1:
         raise ValueError(f"The two fits need the same causes in the same order, but have {causes[0]} and {causes[1]}.")
     _require_whole("replicates", options.replicates, 2)
@@ -158,11 +155,11 @@ def _check_options(fits: dict[str, Posterior], options: Options) -> None:
     if not leave_out:
         raise ValueError("folds leaves subjects out, so it cannot go with leave_out=False.")
     _require_whole("folds", folds, 2)
-    if folds > len(first._cohort):
-        raise ValueError(f"folds cannot be more than the {len(first._cohort):,} subjects of the fit.")
+    if folds > len(first.cohort):
+        raise ValueError(f"folds cannot be more than the {len(first.cohort):,} subjects of the fit.")
     if not all(map(can_refit, fits.values())):
         raise ValueError("folds cannot refit a model whose pymc_model was added to. Score it on held-out subjects.")
-    if not first._cohort.ids.astype(str).equals(other._cohort.ids.astype(str)):
+    if not first.cohort.ids.astype(str).equals(other.cohort.ids.astype(str)):
         raise DataError("With folds, the two fits must be to the same subjects.")
 
 
@@ -178,9 +175,9 @@ def _at_risk(
 
     With them come their positions in the fit, or -1 for those who need not be left out.
     """
-    event = posterior._likelihood.hazard.event
+    event = posterior.likelihood.hazard.event
     if history is None and event_data is None:
-        cohort = posterior._cohort
+        cohort = posterior.cohort
         position = np.arange(len(cohort))
     else:
         cohort = read_tables(posterior, history, event_data, landmark, options.check_units, outcomes=True)
@@ -197,7 +194,7 @@ def _same_records(one: Cohort, other: Cohort) -> bool:
 
 def _positions(posterior: Posterior, cohort: Cohort) -> np.ndarray:
     try:
-        return match_ids(posterior._cohort.ids, cohort.ids)
+        return match_ids(posterior.cohort.ids, cohort.ids)
     except DataError as error:
         raise DataError(f"folds leaves out subjects of the fit, and new subjects need none. {error}") from None
 
@@ -213,10 +210,9 @@ def _count_events(outcomes: Outcomes, causes: list[str], landmark: float, horizo
     scarce = [f"{count(n, 'event')} of {cause!r}" for cause, n in zip(causes, events, strict=True) if n < _FEW]
     scarce += [f"{count(free, 'subject')} followed to the end without one"] * (free < _FEW)
     if scarce:
-        warnings.warn(
+        warn(
             f"From {landmark:g} to {horizon:g} the data have only {few(scarce, 10, quote=False)}. With fewer than "
-            f"{_FEW} the intervals are too short, and with none there is no AUC. Choose another horizon.",
-            stacklevel=4,
+            f"{_FEW} the intervals are too short, and with none there is no AUC. Choose another horizon."
         )
     return dict(zip(causes, events, strict=True))
 

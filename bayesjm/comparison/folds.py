@@ -1,6 +1,5 @@
 """Cross-validation by subject: refits that never saw the subjects whom they predict."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,14 +7,14 @@ import numpy as np
 
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.ids import which
-from bayesjm.errors import ConvergenceWarning
+from bayesjm.errors import ConvergenceWarning, warn
 from bayesjm.inference.posterior import Posterior
 from bayesjm.inference.sampling import nuts
 
 
 def can_refit(posterior: Posterior) -> bool:
     """A refit would lose whatever the user added to the PyMC model."""
-    return getattr(posterior, "_added", None) is None
+    return posterior.added is None
 
 
 def assign_folds(cohort: Cohort, folds: int, rng: np.random.Generator) -> np.ndarray:
@@ -34,14 +33,14 @@ def refits(
 
     A subject whose fold is -1 is in every refit.
     """
-    settings = posterior._draws.settings
+    settings = posterior.draws.settings
     settings = replace(settings, thin_effects=max(settings.draws // 10, 1))
     for k in wanted:
-        problem = posterior._problem.with_cohort(posterior._cohort.take(np.flatnonzero(fold != k)))
+        problem = posterior.problem.with_cohort(posterior.cohort.take(np.flatnonzero(fold != k)))
         draws = nuts.sample(problem, settings, np.random.default_rng([seed, k]), progressbar=progressbar)
-        refit = Posterior(posterior._likelihood, problem, draws)
-        if not refit._diagnosis.usable:
-            absent = which(posterior._cohort.ids, np.flatnonzero(fold == k))
-            message = f"The refit without {absent} has the fit's own settings. {refit._diagnosis}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=6)
+        refit = Posterior(posterior.likelihood, problem, draws)
+        if not refit.diagnosis.usable:
+            absent = which(posterior.cohort.ids, np.flatnonzero(fold == k))
+            message = f"The refit without {absent} has the fit's own settings. {refit.diagnosis}"
+            warn(message, ConvergenceWarning)
         yield k, refit

@@ -59,7 +59,7 @@ def by_folds(
     posterior: Posterior, known: Cohort, position: np.ndarray, question: Question, fold: np.ndarray
 ) -> HeldOut:
     """`position` is each subject's in the fit, and `fold` has an entry for every subject of the fit."""
-    risk = np.empty((len(posterior._likelihood.layout.causes), len(known)))
+    risk = np.empty((len(posterior.likelihood.layout.causes), len(known)))
     own = fold[position]
     for k, refit in refits(posterior, fold, np.unique(own), question.seed, question.progressbar):
         risk[:, own == k] = _Weighted.of(refit, known.take(np.flatnonzero(own == k)), question).risk
@@ -77,15 +77,15 @@ def by_weights(
     left_out = position >= 0
     kept = np.zeros(0, np.intp)
     if left_out.any():
-        question = replace(question, draws=max(question.draws, min(FEWEST_DRAWS, len(posterior._thetas))))
+        question = replace(question, draws=max(question.draws, min(FEWEST_DRAWS, len(posterior.thetas))))
         kept = np.unique(np.concatenate([subjects for pair in paired for subjects in pair]))
         require_draws(posterior, question.draws, len(kept) * (1 + len(paired)) / 2)
     first = _Weighted.of(posterior, known, question, position, kept)
     risk = first.risk.copy()
     pareto_k = first.pareto_k.copy()
     doubtful = np.flatnonzero(~first.reliable)
-    if len(doubtful) and question.draws < len(posterior._thetas):
-        every_draw = replace(question, draws=len(posterior._thetas))
+    if len(doubtful) and question.draws < len(posterior.thetas):
+        every_draw = replace(question, draws=len(posterior.thetas))
         second = _Weighted.of(posterior, known.take(doubtful), every_draw, position[doubtful])
         risk[:, doubtful] = second.risk
         pareto_k[doubtful] = second.pareto_k
@@ -112,7 +112,7 @@ def _folds_without(posterior: Posterior, position: np.ndarray, seed: int) -> np.
 
     To leave out several of them together and nobody else would bias a refit, as they are the surprising subjects.
     """
-    cohort = posterior._cohort
+    cohort = posterior.cohort
     if not can_refit(posterior):
         raise ValueError(
             f"The importance weights of {which(cohort.ids, position)} are unreliable, and a model whose pymc_model was "
@@ -188,7 +188,7 @@ def _risk_draws(posterior: Posterior, known: Cohort, question: Question) -> np.n
 
 def _weights(posterior: Posterior, position: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The (draw, subject) weights, which are equal for a position of -1; their Pareto k; and where it is good."""
-    theta = posterior._draws.theta
+    theta = posterior.draws.theta
     chains, available, _ = theta.shape
     distinct, repeat = np.unique(spaced(available, chains, draws), return_inverse=True)
     size = chains * len(distinct)
@@ -196,7 +196,7 @@ def _weights(posterior: Posterior, position: np.ndarray, draws: int) -> tuple[np
     k = np.full(len(position), np.nan)
     reliable = position < 0
     if (own := position >= 0).any():
-        problem = posterior._problem.with_cohort(posterior._cohort.take(position[own]))
+        problem = posterior.problem.with_cohort(posterior.cohort.take(position[own]))
         log_likelihood = pointwise(problem, theta[:, distinct], size, None, None, progressbar=False).values
         log_weights[:, own], k[own] = smoothed_weights(posterior, np.concatenate(log_likelihood))
         reliable[own] = k[own] <= highest_good_k(max(size, FEWEST_DRAWS))

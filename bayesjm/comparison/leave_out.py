@@ -14,7 +14,7 @@ from scipy import special
 
 from bayesjm.comparison.densities import Pointwise, log_marginals
 from bayesjm.data.ids import which
-from bayesjm.errors import ConvergenceWarning
+from bayesjm.errors import ConvergenceWarning, warn
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.inference.sampling import nuts
 from bayesjm.likelihood.conditional import rule_for
@@ -39,7 +39,7 @@ def highest_good_k(draws: int) -> float:
 
 def efficiency(posterior: Posterior, draws: int) -> float:
     """The effective share of so many evenly spaced draws."""
-    return float(np.clip(np.nan_to_num(posterior._diagnosis.table["ess_bulk"].mean()) / draws, 0.05, 1))
+    return float(np.clip(np.nan_to_num(posterior.diagnosis.table["ess_bulk"].mean()) / draws, 0.05, 1))
 
 
 def smoothed_weights(posterior: Posterior, log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +66,7 @@ class LeftOut:
     def __init__(self, posterior: Posterior, pointwise: Pointwise) -> None:
         self.posterior = posterior
         self.pointwise = pointwise
-        self.ids = posterior._cohort.ids
+        self.ids = posterior.cohort.ids
         values = pointwise.values.reshape(-1, len(self.ids))
         self.size = len(values)
         self.efficiency = efficiency(posterior, self.size)
@@ -101,10 +101,9 @@ class LeftOut:
             result.p += before - result.elpd
         left = np.setdiff1d(self.doubtful, list(refits)).astype(int)
         if len(left):
-            warnings.warn(
+            warn(
                 f"Pareto k is above {self.good_k:.2f} for {which(self.ids, left)}, so those terms are unreliable. "
-                "Pass refit=True to refit the model without each.",
-                stacklevel=3,
+                "Pass refit=True to refit the model without each."
             )
         result.warning = bool(len(left))
         result.quadrature_error = self.pointwise.error
@@ -113,15 +112,15 @@ class LeftOut:
 
     def influence(self, refits: dict[int, Refit]) -> pd.DataFrame:
         posterior = self.posterior
-        known = quantities(self.posterior._likelihood)
+        known = quantities(self.posterior.likelihood)
         shown = [quantity.shown for quantity in known]
-        everything = posterior._reported[..., shown]
+        everything = posterior.reported[..., shown]
         mean = everything.mean(axis=(0, 1))
         sd = everything.std(axis=(0, 1), ddof=1)
         shift, mcse = self._shifts(everything[:, :: self.pointwise.step].reshape(self.size, -1))
         reliable = self.k <= self.good_k
         refitted = np.isin(np.arange(len(self.ids)), list(refits))
-        own_error = sd / np.sqrt(posterior._diagnosis.table["ess_bulk"].to_numpy()[shown])
+        own_error = sd / np.sqrt(posterior.diagnosis.table["ess_bulk"].to_numpy()[shown])
         for subject, refit in refits.items():
             shift[subject] = refit.mean[shown] - mean
             mcse[subject] = np.hypot(refit.mcse[shown], own_error)
@@ -156,19 +155,19 @@ class LeftOut:
 
 def refit_without(posterior: Posterior, subject: int, seed: int, **options: Any) -> Refit:
     """With the priors and the sampler's settings of the fit."""
-    problem = posterior._problem
-    cohort = posterior._cohort
-    settings = posterior._draws.settings
+    problem = posterior.problem
+    cohort = posterior.cohort
+    settings = posterior.draws.settings
     rest = problem.with_cohort(cohort.take(np.delete(np.arange(len(cohort)), subject)))
     draws = nuts.sample(
         rest, replace(settings, thin_effects=settings.draws), np.random.default_rng([seed, subject]), **options
     )
     refit = Posterior(problem.likelihood, rest, draws)
-    if not refit._diagnosis.usable:
-        message = f"The refit without id {cohort.ids[subject]} has not converged. {refit._diagnosis}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    if not refit.diagnosis.usable:
+        message = f"The refit without id {cohort.ids[subject]} has not converged. {refit.diagnosis}"
+        warn(message, ConvergenceWarning)
     alone = problem.with_cohort(cohort.take(np.array([subject])))
-    values = log_marginals(alone, rule_for(problem.likelihood, "fine"), refit._thetas)
-    mcse = refit._reported.std(axis=(0, 1)) / np.sqrt(refit._diagnosis.table["ess_bulk"].to_numpy())
+    values = log_marginals(alone, rule_for(problem.likelihood, "fine"), refit.thetas)
+    mcse = refit.reported.std(axis=(0, 1)) / np.sqrt(refit.diagnosis.table["ess_bulk"].to_numpy())
     elpd = special.logsumexp(values) - np.log(len(values))
-    return Refit(float(elpd), refit._reported.mean(axis=(0, 1)), mcse, refit._diagnosis.usable)
+    return Refit(float(elpd), refit.reported.mean(axis=(0, 1)), mcse, refit.diagnosis.usable)

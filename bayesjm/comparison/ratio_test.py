@@ -1,6 +1,5 @@
 """The likelihood-ratio test of nested models."""
 
-import warnings
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,10 +10,10 @@ from scipy import stats
 from bayesjm import memory
 from bayesjm.comparison.nesting import Difference, Pair
 from bayesjm.data.cohort import Cohort
-from bayesjm.errors import ConvergenceError, ConvergenceWarning
+from bayesjm.errors import ConvergenceError, ConvergenceWarning, warn
+from bayesjm.inference.maximum_likelihood import MaximumLikelihood
 from bayesjm.inference.ml import quadrature
 from bayesjm.inference.ml.maximise import Maximum, maximise
-from bayesjm.ml_fit import MLFit
 from bayesjm.parallel import Seed, progress, run
 from bayesjm.simulation.simulator import Simulator
 
@@ -66,45 +65,21 @@ class LikelihoodRatioTest:
 
 
 def likelihood_ratio_test(
-    small: MLFit,
-    large: MLFit,
-    *,
-    bootstrap: int = 0,
-    random_seed: Seed = None,
-    cores: int | None = None,
-    executor: Any = None,
-    progressbar: bool = True,
+    small: MaximumLikelihood,
+    large: MaximumLikelihood,
+    bootstrap: int,
+    random_seed: Seed,
+    cores: int | None,
+    executor: Any,
+    progressbar: bool,
 ) -> LikelihoodRatioTest:
-    """Test a model against a larger one that contains it.
-
-    With d parameters added, the statistic is referred to χ²(d) if none is on a boundary under the smaller model. If one
-    is, as a new random effect's variance is, it is referred to an equal mixture of χ²(d - 1) and χ²(d). With several,
-    that mixture gives an upper bound on the p-value, and `bootstrap` gives the value.
-
-    Parameters
-    ----------
-    small, large
-        Results of `Model.fit_ml` on the same data, in either order.
-    bootstrap
-        The number of data sets to simulate from the smaller model and refit with both, such as 999. It is required
-        for a normal distribution against a mixture or a skew normal, where no χ² holds.
-    random_seed, cores, executor, progressbar
-        For the bootstrap, as in `Model.fit`.
-
-    Raises
-    ------
-    ValueError
-        If the data differ, the models are not nested, or their likelihoods are approximated too differently.
-    """
-    if not isinstance(small, MLFit) or not isinstance(large, MLFit):
-        raise TypeError("This takes two results of fit_ml(). For results of fit(), use bayesjm.compare().")
     if isinstance(bootstrap, bool) or not isinstance(bootstrap, int | np.integer) or bootstrap < 0:
         raise ValueError(f"bootstrap must be a number of replicates, such as 999, not {bootstrap!r}.")
     memory.require(300.0 * bootstrap, f"bootstrap={bootstrap:,}", "Use fewer replicates, such as 999.")
     if bootstrap > MAX_BOOTSTRAP:
         raise ValueError(f"bootstrap={bootstrap:,} is above the limit of {MAX_BOOTSTRAP:,}. 999 is usual.")
     small, large = sorted((small, large), key=lambda fit: fit.n_parameters)
-    pair = Pair(small._problem, large._problem)
+    pair = Pair(small.problem, large.problem)
     difference = pair.difference()
     df = large.n_parameters - small.n_parameters
     if not df:
@@ -116,7 +91,7 @@ def likelihood_ratio_test(
     p = np.nan
     error = np.nan
     if bootstrap:
-        task = partial(_replicate, pair.cohort(), small._maximum, large._maximum, bool(difference.irregular))
+        task = partial(_replicate, pair.cohort(), small.maximum, large.maximum, bool(difference.irregular))
         seeds = np.random.default_rng(random_seed).integers(2**63, size=bootstrap)
         batches = []
         with progress(bootstrap, "Bootstrap", progressbar) as bar:
@@ -140,11 +115,11 @@ def likelihood_ratio_test(
     )
 
 
-def _statistic(small: MLFit, large: MLFit) -> float:
+def _statistic(small: MaximumLikelihood, large: MaximumLikelihood) -> float:
     if not (small.converged and large.converged):
         raise ConvergenceError("One of the fits did not reach a maximum, so the ratio means nothing.")
-    if small._points != large._points and abs(_quadrature_error(small, large)) > _SLACK:
-        rules = " against ".join(quadrature.describe(fit._maximum.surface.rule) for fit in (small, large))
+    if small.points != large.points and abs(_quadrature_error(small, large)) > _SLACK:
+        rules = " against ".join(quadrature.describe(fit.maximum.surface.rule) for fit in (small, large))
         raise ValueError(
             f"The likelihoods are approximated differently ({rules}), by enough to matter. Fit both with the same "
             "quadrature_points."
@@ -158,8 +133,8 @@ def _statistic(small: MLFit, large: MLFit) -> float:
     return statistic if statistic > _ZERO else 0.0
 
 
-def _quadrature_error(small: MLFit, large: MLFit) -> float:
-    return 2 * (large._error.change - small._error.change)
+def _quadrature_error(small: MaximumLikelihood, large: MaximumLikelihood) -> float:
+    return 2 * (large.error.change - small.error.change)
 
 
 def _replicate(cohort: Cohort, small: Maximum, large: Maximum, many_peaks: bool, seeds: np.ndarray) -> np.ndarray:
@@ -186,18 +161,18 @@ def _rank(statistic: float, replicates: np.ndarray) -> tuple[float, float]:
     kept = replicates[~np.isnan(replicates)]
     if len(kept) < 0.95 * len(replicates):
         message = f"{len(replicates) - len(kept)} of {len(replicates)} refits failed, so the bootstrap may be biased."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
     p = (np.count_nonzero(kept >= statistic) + 1) / (len(kept) + 1)
     return float(p), float(np.sqrt(p * (1 - p) / (len(kept) + 1)))
 
 
-def _notes(small: MLFit, large: MLFit, difference: Difference) -> tuple[str, ...]:
+def _notes(small: MaximumLikelihood, large: MaximumLikelihood, difference: Difference) -> tuple[str, ...]:
     notes = []
     if difference.boundaries and not difference.irregular:
         notes.append(f"On a boundary under the smaller model: {', '.join(difference.boundaries)}.")
         if len(difference.boundaries) > 1:
             notes.append("With several, the mixture's p-value is an upper bound. bootstrap=999 gives the value.")
-    if small._estimates.boundary_messages():
+    if small.estimates.boundary_messages():
         notes.append(
             "The smaller fit is itself on a boundary, so the χ² distributions are rough. Prefer the bootstrap."
         )

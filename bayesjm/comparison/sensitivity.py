@@ -2,22 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesjm.comparison.compare import require_fits
 from bayesjm.errors import DataError
-from bayesjm.inference.posterior import summarise
+from bayesjm.inference.posterior import Posterior, summarise
 from bayesjm.labels import label
 from bayesjm.likelihood.reported import quantities, summary_index
 from bayesjm.parallel import Seed
+from bayesjm.prediction.dynamic import incidence
+from bayesjm.prediction.markers import predict
 from bayesjm.prediction.predict import STATISTICS
+from bayesjm.prediction.risks import predict_risk
 from bayesjm.spec.landmark import snap
-
-if TYPE_CHECKING:
-    from bayesjm.fit import Fit
 
 _NOTABLE = 0.5  # a shift, in posterior SDs
 _COMPARABLE = ("beta", "gamma", "alpha", "sd", "corr")
@@ -77,43 +76,20 @@ class Sensitivity:
 
 
 def sensitivity(
-    fits: "Mapping[str, Fit]",
-    new: Any = None,
-    *,
-    random_effects: str | None = None,
-    history: Any = None,
-    event_data: Any = None,
-    landmark: float | None = None,
-    times: Any = None,
-    ci_prob: float = 0.95,
-    random_seed: Seed = None,
+    fits: Mapping[str, Posterior],
+    new: Any,
+    random_effects: str | None,
+    history: Any,
+    event_data: Any,
+    landmark: float | None,
+    times: Any,
+    ci_prob: float,
+    random_seed: Seed,
 ) -> Sensitivity:
-    """Set fits side by side, to see whether a doubtful assumption matters for the question at hand.
-
-    Parameters
-    ----------
-    fits
-        By name, with the reference first. They must model the same markers, and may differ in anything else, the
-        subjects included.
-    new, random_effects
-        The rows to predict and the target, as in `Fit.predict`. By default, each subject's mean at its last visit.
-    history, event_data
-        New subjects, whose predictions and risks are wanted in place of those of the fits' common subjects.
-        A joint model then needs `landmark`.
-    landmark, times
-        For risks, as in `Fit.predict_incidence`. By default the time is the median end of follow-up and the landmark
-        halfway to it from the earliest entry, or after a given landmark, halfway to the last follow-up. Of the fits'
-        own subjects, those still followed at the landmark are taken.
-    ci_prob
-        The probability of the equal-tailed intervals.
-    random_seed
-        For the risks and for a history. Every fit gets the same random numbers.
-    """
-    require_fits(fits)
     first = _reference(fits)
     seed = int(np.random.default_rng(random_seed).integers(2**63))
     own = history is None and event_data is None
-    joint = all(fit._spec.event for fit in fits.values())
+    joint = all(fit.spec.event for fit in fits.values())
     if not joint and (times is not None or (landmark is not None and own)):
         raise ValueError("landmark and times are for risks, which need every fit to be of a joint model.")
     if new is None and not (own and random_effects in (None, "subject")):
@@ -121,7 +97,7 @@ def sensitivity(
     if joint and not own and landmark is None:
         raise ValueError("New subjects need a landmark, up to which they are known to be free of events.")
     common = _common_subjects(fits) if own and (new is None or joint) else np.arange(0)
-    keys = ["marker", first._spec.group, first._spec.time] if new is None else None
+    keys = ["marker", first.spec.group, first.spec.time] if new is None else None
     if new is None:
         new = _last_visits(first, common)
         random_effects = "subject"
@@ -130,34 +106,35 @@ def sensitivity(
     risks = None
     if joint:
         landmark, times = _window(first, landmark, times)
-        ids = first._cohort.ids[_at_risk(first, common, landmark)] if own else None
+        ids = first.cohort.ids[_at_risk(first, common, landmark)] if own else None
         tables: dict[str, Any] = {
-            name: fit.predict_incidence(landmark=landmark, times=times, ids=ids, **shared) for name, fit in fits.items()
+            name: predict_risk(fit, incidence, landmark=landmark, times=times, ids=ids, **shared)
+            for name, fit in fits.items()
         }
         risks = _side_by_side({name: table.set_index(["id", "cause", "time"]) for name, table in tables.items()})
     shared |= {"random_effects": random_effects, "landmark": None if own else landmark}
-    predictions = _predictions({name: fit.predict(new, **shared) for name, fit in fits.items()}, keys)
+    predictions = _predictions({name: predict(fit, new, **shared) for name, fit in fits.items()}, keys)
     parameters = _side_by_side({name: _parameters(fit, ci_prob) for name, fit in fits.items()})
     parameters = parameters.take(np.argsort(pd.factorize(parameters.index.get_level_values("part"))[0], kind="stable"))
     return Sensitivity(parameters, predictions, risks, landmark)
 
 
-def _reference(fits: "Mapping[str, Fit]") -> "Fit":
+def _reference(fits: Mapping[str, Posterior]) -> Posterior:
     first, *others = fits.values()
-    names = [marker.name for marker in first._spec.markers]
+    names = [marker.name for marker in first.spec.markers]
     for fit in others:
-        if (theirs := [marker.name for marker in fit._spec.markers]) != names:
+        if (theirs := [marker.name for marker in fit.spec.markers]) != names:
             raise DataError(f"The fits must model the same markers in the same order, not {names} and {theirs}.")
-        if first._spec.event and fit._spec.event:
-            ratio = fit._spec.event.duration / first._spec.event.duration
+        if first.spec.event and fit.spec.event:
+            ratio = fit.spec.event.duration / first.spec.event.duration
             if not 1 / 4 < ratio < 4:
                 raise DataError(f"One fit's follow-up is {ratio:.3g} times another's. Use the same unit of time.")
     return first
 
 
-def _common_subjects(fits: "Mapping[str, Fit]") -> np.ndarray:
+def _common_subjects(fits: Mapping[str, Posterior]) -> np.ndarray:
     """Their positions in the first fit."""
-    ids, *others = (fit._cohort.ids for fit in fits.values())
+    ids, *others = (fit.cohort.ids for fit in fits.values())
     labels = ids.map(label)
     common = np.flatnonzero(np.all([labels.isin(other.map(label)) for other in others], axis=0))
     if not len(common):
@@ -165,26 +142,26 @@ def _common_subjects(fits: "Mapping[str, Fit]") -> np.ndarray:
     return common
 
 
-def _last_visits(fit: "Fit", subjects: np.ndarray) -> pd.DataFrame:
-    cohort = fit._cohort
+def _last_visits(fit: Posterior, subjects: np.ndarray) -> pd.DataFrame:
+    cohort = fit.cohort
     measured = np.flatnonzero(~np.isnan(cohort.y).all(axis=1) & np.isin(cohort.subject, subjects))
     last = measured[np.append(np.diff(cohort.subject[measured]) > 0, True)]
-    return cohort.frame(last).assign(**{fit._spec.group: cohort.ids[cohort.subject[last]]})
+    return cohort.frame(last).assign(**{fit.spec.group: cohort.ids[cohort.subject[last]]})
 
 
-def _window(fit: "Fit", landmark: float | None, times: Any) -> tuple[float, Any]:
+def _window(fit: Posterior, landmark: float | None, times: Any) -> tuple[float, Any]:
     if landmark is None:
         if times is not None:
             raise ValueError("times needs a landmark, up to which the subjects are known to be free of events.")
-        origin = fit._likelihood.hazard.event.origin
-        median = float(f"{np.median(fit._cohort.stop) - origin:.2g}")
+        origin = fit.likelihood.hazard.event.origin
+        median = float(f"{np.median(fit.cohort.stop) - origin:.2g}")
         return origin + median / 2, [origin + median]
-    return landmark, [(landmark + fit._likelihood.hazard.horizon) / 2] if times is None else times
+    return landmark, [(landmark + fit.likelihood.hazard.horizon) / 2] if times is None else times
 
 
-def _at_risk(fit: "Fit", subjects: np.ndarray, landmark: float) -> np.ndarray:
-    cohort = fit._cohort
-    duration = fit._likelihood.hazard.event.duration
+def _at_risk(fit: Posterior, subjects: np.ndarray, landmark: float) -> np.ndarray:
+    cohort = fit.cohort
+    duration = fit.likelihood.hazard.event.duration
     entry, stop = (snap(times[subjects], landmark, duration) for times in (cohort.entry, cohort.stop))
     subjects = subjects[(entry <= landmark) & (landmark < stop)]
     if not len(subjects):
@@ -192,10 +169,10 @@ def _at_risk(fit: "Fit", subjects: np.ndarray, landmark: float) -> np.ndarray:
     return subjects
 
 
-def _parameters(fit: "Fit", ci_prob: float) -> pd.DataFrame:
-    known = quantities(fit._likelihood)
+def _parameters(fit: Posterior, ci_prob: float) -> pd.DataFrame:
+    known = quantities(fit.likelihood)
     kept = [quantity.variable in _COMPARABLE for quantity in known]
-    table = summarise(fit._reported.reshape(-1, len(known))[:, kept], ci_prob)
+    table = summarise(fit.reported.reshape(-1, len(known))[:, kept], ci_prob)
     return table.set_index(summary_index(known)[kept])
 
 

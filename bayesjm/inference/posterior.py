@@ -1,6 +1,8 @@
 """The draws of a fit, with what every question about it needs."""
 
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,58 +21,58 @@ from bayesjm.spec.model import Spec
 CHUNK = 2**22  # numbers to hold at a time in work that can be done piecewise
 
 
+@dataclass(eq=False, repr=False)
 class Posterior:
-    """A fit that was saved for prediction alone has no `problem`, and its draws hold no b_i."""
+    """A model, its data and its draws. One that was saved for prediction alone has no data, and no draws of b_i."""
 
-    def __init__(self, likelihood: Likelihood, problem: Problem | None, draws: Draws) -> None:
-        self._likelihood = likelihood
-        self._given_problem = problem
-        self._draws = draws
-
-    @property
-    def _spec(self) -> Spec:
-        return self._likelihood.spec
+    likelihood: Likelihood
+    given_problem: Problem | None
+    draws: Draws
+    added: xr.Dataset | None = None  # the draws of variables that a user put in the PyMC model
+    cache: dict[str, Any] = field(default_factory=dict, init=False)  # costly results, such as those of refits
 
     @property
-    def _problem(self) -> Problem:
-        if self._given_problem is None:
+    def spec(self) -> Spec:
+        return self.likelihood.spec
+
+    @property
+    def problem(self) -> Problem:
+        if self.given_problem is None:
             raise ValueError("This needs the subjects of the fit, and the fit was saved for prediction alone.")
-        return self._given_problem
+        return self.given_problem
 
     @property
-    def _cohort(self) -> Cohort:
-        return self._problem.cohort
+    def cohort(self) -> Cohort:
+        return self.problem.cohort
 
     @property
-    def _thetas(self) -> np.ndarray:
+    def thetas(self) -> np.ndarray:
         """(draw, parameter), chain after chain."""
-        return self._draws.theta.reshape(-1, self._draws.theta.shape[-1])
+        return self.draws.theta.reshape(-1, self.draws.theta.shape[-1])
 
     @cached_property
-    def _theta_mean(self) -> np.ndarray:
-        return self._thetas.mean(axis=0)
+    def theta_mean(self) -> np.ndarray:
+        return self.thetas.mean(axis=0)
 
     @property
-    def _paired(self) -> tuple[np.ndarray, np.ndarray]:
+    def paired(self) -> tuple[np.ndarray, np.ndarray]:
         """The draws of θ for which b was kept, (chain, draw, parameter), and b, (chain, draw, subject, effect)."""
-        return self._draws.theta[:, :: self._draws.settings.thin_effects], self._draws.effects
+        return self.draws.theta[:, :: self.draws.settings.thin_effects], self.draws.effects
 
     @cached_property
-    def _reported(self) -> np.ndarray:
+    def reported(self) -> np.ndarray:
         """(chain, draw, quantity) on the scale of the summary."""
-        return report(self._likelihood, self._draws.theta)
+        return report(self.likelihood, self.draws.theta)
 
     @cached_property
-    def _effects(self) -> xr.DataArray:
-        return label_effects(
-            self._spec, self._cohort, read_only(self._draws.effects), self._draws.settings.thin_effects
-        )
+    def effects(self) -> xr.DataArray:
+        return label_effects(self.spec, self.cohort, read_only(self.draws.effects), self.draws.settings.thin_effects)
 
     @cached_property
-    def _diagnosis(self) -> Diagnosis:
-        known = quantities(self._likelihood)
-        table = mixing(self._reported, summary_index(known))
-        divergences = int(self._draws.statistics["diverging"].sum())
+    def diagnosis(self) -> Diagnosis:
+        known = quantities(self.likelihood)
+        table = mixing(self.reported, summary_index(known))
+        divergences = int(self.draws.statistics["diverging"].sum())
         # The label of a cluster, such as an eye or a household, may name a subject.
         names = tuple(
             f"one intercept of {each.part}" if each.variable == "cluster" else str(each.key) for each in known
@@ -79,28 +81,28 @@ class Posterior:
             table,
             divergences,
             self._hazard_error(),
-            self._draws.settings,
+            self.draws.settings,
             self._effect_mixing(),
             names,
             self._distortions(),
         )
 
     def _effect_mixing(self) -> pd.DataFrame:
-        if self._given_problem is None or not can_examine(self._draws.effects.shape[1]):
+        if self.given_problem is None or not can_examine(self.draws.effects.shape[1]):
             return pd.DataFrame(columns=["ess", "r_hat"], dtype=float)
-        ess, r_hat = effect_mixing(self._draws.effects)
-        index = pd.MultiIndex.from_product([self._cohort.ids, self._spec.effects], names=["id", "effect"])
+        ess, r_hat = effect_mixing(self.draws.effects)
+        index = pd.MultiIndex.from_product([self.cohort.ids, self.spec.effects], names=["id", "effect"])
         return pd.DataFrame({"ess": ess.ravel(), "r_hat": r_hat.ravel()}, index)
 
     def _hazard_error(self) -> float:
-        if self._spec.event is None or self._given_problem is None:
+        if self.spec.event is None or self.given_problem is None:
             return 0.0
-        subject = np.unique(np.linspace(0, len(self._cohort) - 1, 2000).astype(int))
-        b = self._draws.effects[:, :: -(-self._draws.effects.shape[1] // 50), subject].mean(axis=(0, 1))
-        return hazard_error(self._likelihood, self._cohort.take(subject), self._theta_mean, b)
+        subject = np.unique(np.linspace(0, len(self.cohort) - 1, 2000).astype(int))
+        b = self.draws.effects[:, :: -(-self.draws.effects.shape[1] // 50), subject].mean(axis=(0, 1))
+        return hazard_error(self.likelihood, self.cohort.take(subject), self.theta_mean, b)
 
     def _distortions(self) -> list[str]:
-        return [] if self._given_problem is None else distorted_associations(self._problem, self._theta_mean)
+        return [] if self.given_problem is None else distorted_associations(self.problem, self.theta_mean)
 
 
 def read_only(values: np.ndarray) -> np.ndarray:

@@ -63,7 +63,7 @@ def _group(ax: Axes, timeline: Timeline, title: str, subject: np.ndarray, target
         ax.plot(*np.reshape([line for line in lines if len(line) == 1], (-1, 2)).T, ".", color=FAINT, markersize=3)
     means = binned(*points[np.isin(timeline.cohort.subject, subject)].T)
     _band(ax, curve, MODEL, f"{_CURVES[target]}, 95% interval")
-    label = "mean of those still measured" if timeline.fit._spec.event else "observed mean"
+    label = "mean of those still measured" if timeline.fit.spec.event else "observed mean"
     ax.plot(means["x"], means["y"], "o", color=OBSERVED, markersize=5, label=label)
     ax.set_title(title)
     time_axis(ax, timeline)
@@ -72,7 +72,7 @@ def _group(ax: Axes, timeline: Timeline, title: str, subject: np.ndarray, target
 @styled
 def subjects(timeline: Timeline, curves: list[tuple[int, dict[str, pd.DataFrame]]], show_ids: bool) -> Figure:
     cohort = timeline.cohort
-    spec = timeline.fit._spec
+    spec = timeline.fit.spec
     rows = -(-len(curves) // max(4, round(np.sqrt(len(curves)))))
     columns = -(-len(curves) // rows)  # six panels are 3 + 3, not 4 + 2
     size = (2.5, 2.1) if len(curves) > 4 else (max(6.0 / columns, 2.5), 3.4)

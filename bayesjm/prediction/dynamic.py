@@ -21,7 +21,7 @@ _BYTES_A_ROW = 200  # of a table, while it is put together
 
 def require_memory(posterior: Posterior, subjects: int, times: int, draws: int, summary: bool) -> None:
     """A summary holds one subject's draws at a time, at the least, and a row for every subject."""
-    cells = times * (1 + len(posterior._likelihood.layout.causes))
+    cells = times * (1 + len(posterior.likelihood.layout.causes))
     require_draws(posterior, draws, cells * (1 if summary else subjects))
     what = f"A table of {subjects:,} subjects at {times:,} times"
     memory.require(_BYTES_A_ROW * subjects * cells, what, "Ask for fewer at once.")
@@ -31,7 +31,7 @@ def state_draws(
     posterior: Posterior, cohort: Cohort, landmark: float, times: np.ndarray, draws: int, seed: int
 ) -> Iterator[xr.DataArray]:
     """For a few subjects at a time, (chain, draw, id, cause, time). The first "cause" is no event at all."""
-    likelihood = posterior._likelihood
+    likelihood = posterior.likelihood
     for part in runs(len(cohort), CHUNK / (draws * len(likelihood.layout.sd))):
         subjects = cohort.take(part)
         thetas, b = history_draws(posterior, subjects, draws, seed)
@@ -53,14 +53,14 @@ def spaced_thetas(posterior: Posterior, draws: int) -> np.ndarray:
 
 def label_states(posterior: Posterior, values: np.ndarray, keys: dict[str, Any], times: np.ndarray) -> xr.DataArray:
     """From (draw, *keys, state, time)."""
-    return label(posterior, values, keys | {"cause": ["", *posterior._likelihood.hazard.event.causes]}, times)
+    return label(posterior, values, keys | {"cause": ["", *posterior.likelihood.hazard.event.causes]}, times)
 
 
 def label(posterior: Posterior, values: np.ndarray, keys: dict[str, Any], times: np.ndarray) -> xr.DataArray:
     """From (draw, *keys, time), chain after chain. Times past the last follow-up are marked."""
-    values = values.reshape(len(posterior._draws.theta), -1, *values.shape[1:])
+    values = values.reshape(len(posterior.draws.theta), -1, *values.shape[1:])
     coords = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1]), **keys, "time": times}
-    hazard = posterior._likelihood.hazard
+    hazard = posterior.likelihood.hazard
     extrapolated = ("time", snap(times, hazard.horizon, hazard.event.duration) > hazard.horizon)
     return xr.DataArray(values, coords | {"extrapolated": extrapolated}, tuple(coords))
 

@@ -31,7 +31,7 @@ def require_draws(posterior: Posterior, draws: int, numbers: float = 0) -> None:
     """Refuse a number of draws that is none, or too great for the memory if each holds so many further numbers."""
     if isinstance(draws, bool) or not isinstance(draws, int | np.integer) or draws < 2:
         raise ValueError(f"draws must be a whole number from 2 up, not {draws!r}.")
-    each = _COPIES * (len(posterior._likelihood.layout) + numbers) + _OVERHEAD
+    each = _COPIES * (len(posterior.likelihood.layout) + numbers) + _OVERHEAD
     advice = "Ask for fewer draws, or for fewer subjects and times at once."
     memory.require(8 * each * int(draws), f"A prediction with {draws:,} draws", advice)
 
@@ -45,7 +45,7 @@ def spaced(available: int, chains: int, draws: int) -> np.ndarray:
 def thinned(posterior: Posterior, draws: int) -> np.ndarray:
     """θ at the spaced positions, of shape (chain, draw, parameter)."""
     require_draws(posterior, draws)
-    theta = posterior._draws.theta
+    theta = posterior.draws.theta
     return theta[:, spaced(theta.shape[1], len(theta), draws)]
 
 
@@ -55,8 +55,8 @@ def history_draws(posterior: Posterior, cohort: Cohort, draws: int, seed: int) -
     A subject's random numbers come from the seed and its id. The intercept of a centre that the fit never saw is drawn
     with b_i and added to the subject's own, since the likelihood's rows count it as 0.
     """
-    likelihood = posterior._likelihood
-    event = posterior._spec.event
+    likelihood = posterior.likelihood
+    event = posterior.spec.event
     thetas = thinned(posterior, draws)
     flat = np.concatenate(thetas)
     b = np.empty((len(flat), len(cohort), len(likelihood.layout.sd)))

@@ -30,13 +30,13 @@ def outlook(
     random_seed: Seed,
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """The measurements and the paths, keyed by marker, id and time; and the incidences."""
-    likelihood = posterior._likelihood
-    time = str(posterior._spec.time)
+    likelihood = posterior.likelihood
+    time = str(posterior.spec.time)
     if len(cohort) > MOST_SUBJECTS:
         raise DataError(f"There are {len(cohort):,} subjects. Choose up to {MOST_SUBJECTS} to draw with ids=.")
     end = read_horizon(posterior, likelihood.hazard.horizon if horizon is None else horizon, landmark)
     times = np.linspace(landmark, end, GRID)
-    markers = choose_markers(posterior._spec, marker)
+    markers = choose_markers(posterior.spec, marker)
     require_draws(posterior, draws, len(cohort) * GRID * (3 + len(likelihood.layout.causes)))
     thetas, b = history_draws(posterior, cohort, draws, dynamic.shared_seed(random_seed))
     b = np.concatenate(b)
@@ -50,7 +50,7 @@ def outlook(
     measured = []
     paths = []
     for k in markers:
-        name = posterior._spec.markers[k].name
+        name = posterior.spec.markers[k].name
         predictor = Predictor(likelihood, k, grid, target)
         measured.append(_keys(cohort, time, name).assign(value=cohort.y[:, k] / cohort.trials[:, k]).dropna())
         paths.append(_keys(grid, time, name).join(summarise(predictor.mean(np.arange(len(grid.subject))), ci_prob)))

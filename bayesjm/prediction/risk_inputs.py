@@ -1,6 +1,5 @@
 """The subjects and the times that a question about risk concerns."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ from bayesjm import memory
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.columns import Table
 from bayesjm.data.ids import match_ids, read_ids, which
-from bayesjm.errors import DataError
+from bayesjm.errors import DataError, warn
 from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
 from bayesjm.prediction.subjects import had_event, read_tables, recognise, refuse_events
@@ -23,15 +22,15 @@ _BYTES_A_TERM = 64  # of the hazard at one node, while its rows are built
 
 def read_start(posterior: Posterior, landmark: Any) -> float:
     """The landmark of a question about risk."""
-    if posterior._spec.event is None:
+    if posterior.spec.event is None:
         raise ValueError("This needs a joint model, and the model has no event.")
-    return read_landmark(posterior._spec, landmark)
+    return read_landmark(posterior.spec, landmark)
 
 
 def read_times(posterior: Posterior, times: Any, landmark: float | None = None, name: str = "times") -> np.ndarray:
     """The times as given, or else a grid up to the last follow-up. Without a landmark, they begin at the origin."""
-    hazard = posterior._likelihood.hazard
-    time_column = str(posterior._spec.time)
+    hazard = posterior.likelihood.hazard
+    time_column = str(posterior.spec.time)
     event = hazard.event
     last = hazard.horizon
     start = event.origin if landmark is None else read_start(posterior, landmark)
@@ -40,7 +39,7 @@ def read_times(posterior: Posterior, times: Any, landmark: float | None = None, 
             raise DataError(f"The landmark, {start:g}, is not before the last follow-up, {last:g}. Give {name}=.")
         return np.linspace(start, last, GRID)
     values = np.atleast_1d(times)
-    terms = values.size * event.nodes * len(event.causes) * len(posterior._likelihood.layout)
+    terms = values.size * event.nodes * len(event.causes) * len(posterior.likelihood.layout)
     memory.require(_BYTES_A_TERM * terms, f"A grid of {values.size:,} times", "Ask for fewer.")
     if values.dtype.kind not in "fiu" or values.ndim != 1 or not values.size or not np.isfinite(values).all():
         raise DataError(f"{name} must be finite and numeric, in the unit of {time_column!r}. Got {times!r}.")
@@ -77,8 +76,8 @@ def read_subjects(
 
 def _own_subjects(posterior: Posterior, ids: Any, landmark: float) -> Cohort:
     """Those named, or else all who are known to be under observation and free of events at the landmark."""
-    event = posterior._likelihood.hazard.event
-    cohort = posterior._cohort
+    event = posterior.likelihood.hazard.event
+    cohort = posterior.cohort
     failed = had_event(posterior, np.arange(len(cohort)), landmark)
     if ids is None:
         followed = snap(cohort.stop, landmark, event.duration) >= landmark
@@ -111,12 +110,12 @@ def _listed_subjects(
         refuse_events(cohort.ids, failed, landmark)
     if failed.any():
         whom = which(cohort.ids, np.flatnonzero(failed))
-        warnings.warn(f"Left out {whom} who had an event in the fit by the landmark, {landmark:g}.", stacklevel=5)
+        warn(f"Left out {whom} who had an event in the fit by the landmark, {landmark:g}.")
     if event_data is None and len(cohort):
-        listed = read_ids(Table.of(history, "history"), posterior._spec.group).categories
+        listed = read_ids(Table.of(history, "history"), posterior.spec.group).categories
         if (late := np.flatnonzero(~listed.isin(cohort.ids.astype(str)))).size:
             message = f"Left out {which(listed, late)} with no visit up to the landmark. List them in event_data."
-            warnings.warn(message, stacklevel=5)
+            warn(message)
     return cohort.take(np.flatnonzero(~failed))
 
 
@@ -126,8 +125,8 @@ def entered(event: Event, cohort: Cohort, landmark: float) -> np.ndarray:
 
 def up_to(posterior: Posterior, cohort: Cohort, landmark: float) -> Cohort:
     """Forget later visits and the outcome: all that is left of it is that there was no event by the landmark."""
-    event = posterior._likelihood.hazard.event
-    time_column = str(posterior._spec.time)
+    event = posterior.likelihood.hazard.event
+    time_column = str(posterior.spec.time)
     time = snap(cohort.visits[time_column].to_numpy(), landmark, event.duration)
     known = replace(cohort, visits=cohort.visits.assign(**{time_column: time}))
     known = known.keep_visits(np.flatnonzero(time <= landmark))

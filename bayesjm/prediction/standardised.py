@@ -29,20 +29,20 @@ _TAKEN = {"chain", "draw", "cause", "time", "mean", "sd", "lower", "upper", "ext
 
 def baseline(posterior: Posterior, times: Any, cumulative: bool, centred: bool) -> xr.DataArray:
     """(chain, draw, cause, time), with a stratum before the time if there are strata."""
-    hazard = posterior._likelihood.hazard
-    thetas = posterior._thetas
+    hazard = posterior.likelihood.hazard
+    thetas = posterior.thetas
     event = hazard.event
     times = np.linspace(event.origin, hazard.horizon, 101)[1:] if times is None else read_times(posterior, times)
     nodes = times
     weight = None
     if cumulative:
-        edges = np.union1d(cuts(posterior._likelihood, event.origin, times), event.knots)
+        edges = np.union1d(cuts(posterior.likelihood, event.origin, times), event.knots)
         _, nodes, weight = hazard.nodes(whole(np.array([event.origin]), times.max(keepdims=True)).cut(edges))
     elif event.baseline == "weibull" and times.min() <= event.time_zero:
         raise DataError(f"A Weibull hazard is zero or infinite at time {event.time_zero:g}. Ask for later times.")
     columns, base = hazard.baseline.columns(nodes)
 
-    causes = posterior._likelihood.layout.causes
+    causes = posterior.likelihood.layout.causes
     levels = _mean_predictor(posterior).T if centred else np.zeros((len(causes), len(thetas)))
 
     def curve(places: range, level: np.ndarray) -> np.ndarray:
@@ -62,9 +62,9 @@ def baseline(posterior: Posterior, times: Any, cumulative: bool, centred: bool) 
 
 def _mean_predictor(posterior: Posterior) -> np.ndarray:
     """(draw, cause): the log hazard less its baseline, on entry and with b_i = 0, averaged over the fit's subjects."""
-    likelihood = posterior._likelihood
-    cohort = posterior._cohort
-    thetas = posterior._thetas.copy()
+    likelihood = posterior.likelihood
+    cohort = posterior.cohort
+    thetas = posterior.thetas.copy()
     rows = likelihood.hazard_rows(cohort, np.arange(len(cohort)), cohort.entry)
     thetas[:, [place for cause in likelihood.layout.causes for places in cause.baselines for place in places]] = 0
     b = np.zeros((len(cohort), len(likelihood.layout.sd)))
@@ -83,11 +83,11 @@ def standardise(
     random_seed: Seed,
 ) -> xr.DataArray:
     """(chain, draw, group, cause, time), where the first "cause" is no event. Without `by` there is no group."""
-    likelihood = posterior._likelihood
+    likelihood = posterior.likelihood
     origin = likelihood.hazard.event.origin
     landmark = origin if landmark is None else landmark
     times = read_times(posterior, times, landmark)
-    population = posterior._cohort if data is None else read_history(posterior._spec, None, data, landmark=origin)
+    population = posterior.cohort if data is None else read_history(posterior.spec, None, data, landmark=origin)
     cohort = _at_entry(posterior, population)
     thetas = dynamic.spaced_thetas(posterior, draws)
     groups = _groups(cohort, population, by, values, reference)
@@ -124,12 +124,12 @@ def _balanced(distribution: Distribution, rng: np.random.Generator, count: int) 
 
 def _at_entry(posterior: Posterior, cohort: Cohort) -> Cohort:
     """The same subjects with no visits and every covariate fixed at its value on entry."""
-    spec = posterior._spec
-    time = str(posterior._spec.time)
+    spec = posterior.spec
+    time = str(posterior.spec.time)
     if not len(cohort):
         raise DataError("data has no rows. Give a row for each subject of the population.")
     frame = cohort.at(np.arange(len(cohort)), time, cohort.entry).drop(columns=time)
-    followed = [link.marker for link in posterior._likelihood.hazard.event.links if link.association.kind != "shared"]
+    followed = [link.marker for link in posterior.likelihood.hazard.event.links if link.association.kind != "shared"]
     for cluster in (cluster for k in followed for cluster in spec.markers[k].clusters):
         cluster.codes(frame)  # refuses a centre that the fit never saw, whose intercept would count as 0
     bare = cohort.keep_visits(np.zeros(0, np.intp))

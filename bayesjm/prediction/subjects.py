@@ -22,7 +22,7 @@ def read_tables(
     posterior: Posterior, history: Any, event_data: Any, landmark: Any, check_units: bool, *, outcomes: bool = False
 ) -> Cohort:
     """The records up to the landmark or, with `outcomes`, the whole records."""
-    spec = posterior._spec
+    spec = posterior.spec
     landmark = None if landmark is None else read_landmark(spec, landmark)
     if flag("check_units", check_units) and history is not None:
         units.check_history(spec, _fitted(posterior), Table.of(history, "history"), landmark)
@@ -57,9 +57,9 @@ def recognise(posterior: Posterior, cohort: Cohort, *, outcomes: bool = False) -
     shared = np.flatnonzero(position >= 0)
     given = cohort.take(shared)
     own = fitted.take(position[shared])
-    duration = posterior._likelihood.hazard.event.duration
+    duration = posterior.likelihood.hazard.event.duration
     same = _same_covariates(given, own)
-    same &= _has_no_other_measurement(given, own, str(posterior._spec.time), duration, fitted.y)
+    same &= _has_no_other_measurement(given, own, str(posterior.spec.time), duration, fitted.y)
     known = _mostly(same[count_measurements(given) > 0])
     if outcomes:
         same_end = snap(given.stop, own.stop, duration) == own.stop
@@ -71,10 +71,10 @@ def recognise(posterior: Posterior, cohort: Cohort, *, outcomes: bool = False) -
 
 def had_event(posterior: Posterior, position: np.ndarray, landmark: float) -> np.ndarray:
     """Which of these subjects of the fit had their event by the landmark. A position of -1 is a new subject."""
-    event = posterior._spec.event
+    event = posterior.spec.event
     if event is None or not np.any(position >= 0):
         return np.zeros(len(position), bool)
-    fitted = posterior._cohort
+    fitted = posterior.cohort
     failed = (fitted.cause > 0) & (snap(fitted.stop, landmark, event.duration) <= landmark)
     return failed[position] & (position >= 0)
 
@@ -89,7 +89,7 @@ def refuse_events(ids: pd.Index, failed: np.ndarray, landmark: float) -> None:
 
 
 def _fitted(posterior: Posterior) -> Cohort | None:
-    return None if posterior._given_problem is None else posterior._cohort
+    return None if posterior.given_problem is None else posterior.cohort
 
 
 def _mostly(agrees: np.ndarray) -> bool:

@@ -1,6 +1,5 @@
 """The rows to predict, and the draws of b that go with them."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import pandas as pd
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.columns import Table
 from bayesjm.data.ids import match_ids, read_ids, which
-from bayesjm.errors import DataError
+from bayesjm.errors import DataError, warn
 from bayesjm.inference.posterior import Posterior
 from bayesjm.prediction.history import DRAWS, history_draws, is_crossed, require_draws, spaced, thinned
 from bayesjm.prediction.predictor import Target, has_marginal_mean
@@ -21,19 +20,19 @@ from bayesjm.spec.new_data import read_history, read_rows
 
 
 def population_target(posterior: Posterior, name: str, draws: int | None) -> Target:
-    return Target(name, posterior._draws.theta if draws is None else thinned(posterior, draws))
+    return Target(name, posterior.draws.theta if draws is None else thinned(posterior, draws))
 
 
 def subject_target(posterior: Posterior, ids: pd.Index | None, draws: int | None) -> Target:
     """For these subjects of the fit, or for all."""
-    known = posterior._cohort.ids
+    known = posterior.cohort.ids
     try:
         position = np.arange(len(known)) if ids is None else match_ids(known, ids)
     except DataError as error:
         raise DataError(f"{error} For a subject whom the fit never saw, pass history=.") from None
     if draws is not None:
         require_draws(posterior, draws)
-    theta, b = posterior._paired
+    theta, b = posterior.paired
     kept = np.arange(theta.shape[1]) if draws is None else spaced(theta.shape[1], len(theta), draws)
 
     def effects(subject: np.ndarray) -> np.ndarray:
@@ -56,7 +55,7 @@ class Forecast:
         landmark: Any,
         check_units: bool,
     ) -> None:
-        spec = posterior._spec
+        spec = posterior.spec
         landmark = None if landmark is None else read_landmark(spec, landmark)
         known = read_tables(posterior, history, event_data, landmark, check_units)
         self.rows = read_rows(spec, new, markers=markers, need_id=True, need_trials=trials, known=known)
@@ -81,7 +80,7 @@ class Forecast:
         thetas = population_target(posterior, "history", draws).thetas
 
         def effects(subject: np.ndarray) -> np.ndarray:
-            b = np.empty((*thetas.shape[:2], len(subject), len(posterior._spec.effects)))
+            b = np.empty((*thetas.shape[:2], len(subject), len(posterior.spec.effects)))
             for member, cohort in zip((self.found, ~self.found), self.records, strict=True):
                 if (own := member[subject]).any():
                     part = cohort.take((np.cumsum(member) - 1)[subject[own]])
@@ -94,11 +93,10 @@ class Forecast:
         measured = np.zeros(len(self.rows), bool)
         measured[np.flatnonzero(self.found)[self.records[0].subject[~np.isnan(self.records[0].y[:, k])]]] = True
         if not has_marginal_mean(spec, k) and not measured.all():
-            warnings.warn(
+            warn(
                 f"With a log link and t-distributed effects, {spec.markers[k].name} has no finite mean for "
                 f"{which(self.rows.ids, np.flatnonzero(~measured))}, who have no measurement of it. Read only 'lower' "
-                "and 'upper' there.",
-                stacklevel=3,
+                "and 'upper' there."
             )
 
 
@@ -107,10 +105,7 @@ def _warn_of_strangers(spec: Spec, ids: pd.Index, history: Any) -> None:
     if len(ids) and history is not None and len(history):
         listed = read_ids(Table.of(history, "history"), spec.group).categories
         if len(strangers := np.flatnonzero(positions(listed, ids) < 0)):
-            warnings.warn(
-                f"history has no row for {which(ids, strangers)}, so they are predicted from an empty history.",
-                stacklevel=4,
-            )
+            warn(f"history has no row for {which(ids, strangers)}, so they are predicted from an empty history.")
 
 
 def _without_visits(spec: Spec, new: Any, rows: Cohort, landmark: float | None) -> Cohort:

@@ -30,21 +30,21 @@ def convergence(diagnosis: Diagnosis) -> Html:
 
 
 def estimates(fit: "Fit") -> Html:
-    return table(fit.summary(units=bool(fit._spec.event)))
+    return table(fit.summary(units=bool(fit._posterior.spec.event)))
 
 
 def report(fit: "Fit", checks: list[tuple[str, Check]], show_ids: bool) -> Html:
     note = "Terms were added to the PyMC model. The estimates allow for them, but they are not described here."
-    extended = [] if fit._added is None else [note]
+    extended = [] if fit._posterior.added is None else [note]
     parts = [heading("Convergence"), convergence(fit.diagnose())]
     parts += [heading("Model"), paragraphs(extended, warning=True), model(fit._description, 3)]
     parts += [heading("Estimates"), paragraphs(["Posterior means and SDs, with equal-tailed 95% intervals."])]
     parts += [estimates(fit), _effects(fit), heading("Variance components"), table(fit.covariance())]
-    if fit._given_problem is None:
+    if fit._posterior.given_problem is None:
         parts.append(paragraphs(["The fit was saved without its subjects, so there is no shrinkage and no check."]))
     else:
         parts.append(_shrinkage(fit, show_ids))
-    if fit._given_problem is not None and not fit.diagnose():
+    if fit._posterior.given_problem is not None and not fit.diagnose():
         parts += [heading("Checks"), paragraphs(["None was run, as the fit is not to be trusted yet."], warning=True)]
     for title, check in checks:
         parts += [heading(title), Html(check._repr_html_()), picture(check.plot(), title)]
@@ -60,11 +60,11 @@ def _effects(fit: "Fit") -> Html:
             "the same markers. That of an interaction is a ratio of ratios."
         )
         parts += [paragraphs([note]), table(ratios[["part", "term", "measure", "target", "median", "lower", "upper"]])]
-    markers = [marker for marker in fit._spec.markers if marker.fixed.variables]
-    if markers and fit._given_problem is not None:
+    markers = [marker for marker in fit._posterior.spec.markers if marker.fixed.variables]
+    if markers and fit._posterior.given_problem is not None:
         note = "A conditional contrast is for a subject whose random effects are 0. A marginal one averages over them"
-        note += ", in a cohort in which nobody has the event." if fit._spec.event else "."
-        infinite = fit._spec.distribution == "t" and any(marker.link == "log" for marker in markers)
+        note += ", in a cohort in which nobody has the event." if fit._posterior.spec.event else "."
+        infinite = fit._posterior.spec.distribution == "t" and any(marker.link == "log" for marker in markers)
         if infinite:
             note += " No marginal mean exists under a log link with t-distributed effects."
         try:
@@ -98,7 +98,7 @@ def _shrinkage(fit: "Fit", show_ids: bool) -> Html:
 
 
 def _method(fit: "Fit") -> Html:
-    settings = fit._draws.settings
+    settings = fit._posterior.draws.settings
     method = (
         f"The posterior was sampled by the No-U-Turn sampler: {settings.chains} chains of {settings.draws:,} draws, "
         f"after {settings.tune:,} of warm-up, at a target acceptance of {settings.target_accept:g}. R-hat and the "
@@ -108,7 +108,7 @@ def _method(fit: "Fit") -> Html:
     )
     method += (
         ", and censoring and visit times to depend on the random effects only through earlier readings."
-        if fit._spec.event
+        if fit._posterior.spec.event
         else "."
     )
     versions = ", ".join(f"{name} {number}" for name, number in fit._software.items())

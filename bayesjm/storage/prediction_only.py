@@ -7,8 +7,7 @@ from scipy.linalg import block_diag
 
 from bayesjm.data.cohort import Cohort
 from bayesjm.inference import describe
-from bayesjm.inference.problem import Problem
-from bayesjm.inference.sampling.nuts import Draws
+from bayesjm.inference.posterior import Posterior
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
 from bayesjm.likelihood.reported import set_covariance
@@ -19,14 +18,15 @@ _POINTS = 4000  # at which the old and the new linear predictors are matched
 _MOST_SHIFT = 0.25  # of a marker's mean curve, in posterior SDs
 
 
-def without_subjects(
-    problem: Problem, draws: Draws, description: describe.Description
-) -> tuple[Likelihood, Draws, describe.Description]:
-    """The anonymous model, its draws and its description."""
-    old = problem.likelihood
-    cohort = problem.cohort
+def without_subjects(posterior: Posterior, description: describe.Description) -> tuple[Posterior, describe.Description]:
+    """The posterior of the anonymous model, and its description."""
+    if posterior.given_problem is None:
+        return posterior, description
+    old = posterior.likelihood
+    cohort = posterior.cohort
+    draws = posterior.draws
     new = Likelihood(anonymous(old.spec, cohort))
-    theta = _carry_over(old, new, cohort, draws.theta.reshape(-1, len(old.layout)))
+    theta = _carry_over(old, new, cohort, posterior.thetas)
     draws = replace(draws, theta=theta.reshape(*draws.theta.shape[:2], -1), effects=draws.effects[:, :0, :0])
     notes = {
         f"{before.name}: {len(before.keys) - len(after.keys)} levels with fewer than {FEWEST} subjects are not kept, "
@@ -36,7 +36,7 @@ def without_subjects(
         if before != after
     }
     counts = description.counts + sorted(notes)
-    return new, draws, replace(description, equations=describe.equations(new.layout), counts=counts)
+    return Posterior(new, None, draws), replace(description, equations=describe.equations(new.layout), counts=counts)
 
 
 def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.ndarray) -> np.ndarray:

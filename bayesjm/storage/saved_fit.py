@@ -12,6 +12,7 @@ import xarray as xr
 
 from bayesjm.errors import DataError, FormulaError
 from bayesjm.inference.describe import Description
+from bayesjm.inference.posterior import Posterior
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling.nuts import STATISTICS, Draws, Settings
 from bayesjm.likelihood.likelihood import Likelihood
@@ -26,11 +27,8 @@ _SOFTWARE = "bayesjm", "pymc", "nutpie", "arviz", "numba", "numpy", "scipy", "pa
 class Contents:
     """All that a fit is made from."""
 
-    likelihood: Likelihood
-    problem: Problem | None
-    draws: Draws
+    posterior: Posterior
     description: Description
-    added: xr.Dataset | None  # the draws of variables that a user put in the PyMC model
     software: dict[str, str]  # the versions that made the draws
 
 
@@ -40,20 +38,21 @@ def software_versions() -> dict[str, str]:
 
 def write(path: str | Path, contents: Contents, groups: dict[str, xr.Dataset]) -> None:
     """`groups` are those that ArviZ reads."""
-    problem = contents.problem
+    posterior = contents.posterior
+    problem = posterior.given_problem
     record = {
-        "spec": spec_to_dict(contents.likelihood.spec),
-        "parameters": [parameter.key for parameter in contents.likelihood.layout.parameters],
-        "settings": asdict(contents.draws.settings),
+        "spec": spec_to_dict(posterior.likelihood.spec),
+        "parameters": [parameter.key for parameter in posterior.likelihood.layout.parameters],
+        "settings": asdict(posterior.draws.settings),
         "description": asdict(contents.description),
         "software": contents.software,
-        "added": None if contents.added is None else list(contents.added),
+        "added": None if posterior.added is None else list(posterior.added),
         "priors": problem and [_write_prior(prior) for prior in problem.priors],
         "start": problem and problem.start.tolist(),
     }
     groups = groups | {
         "/": xr.Dataset(attrs={"bayesjm_format": FORMAT, "bayesjm": json.dumps(record, default=np.generic.item)}),
-        "bayesjm_draws": xr.Dataset({"theta": (("chain", "draw", "parameter"), contents.draws.theta)}),
+        "bayesjm_draws": xr.Dataset({"theta": (("chain", "draw", "parameter"), posterior.draws.theta)}),
     }
     if problem is not None:
         groups["bayesjm_cohort"] = cohort_to_dataset(problem.cohort)
@@ -104,7 +103,7 @@ def _contents(record: dict[str, Any], groups: dict[str, xr.Dataset]) -> Contents
     description = Description(text["title"], text["equations"], text["counts"], list(map(tuple, text["priors"])))
     added = None if record["added"] is None else groups["posterior"][record["added"]].copy(deep=True)
     draws = Draws(theta, effects, statistics, settings)
-    return Contents(likelihood, problem, draws, description, added, record["software"])
+    return Contents(Posterior(likelihood, problem, draws, added), description, record["software"])
 
 
 def _require(condition: Any, what: str) -> None:

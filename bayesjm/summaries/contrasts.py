@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
-from bayesjm.prediction.methods import Predictions
+from bayesjm.prediction.markers import predict
 from bayesjm.prediction.predict import require_choice, target_label
 from bayesjm.prediction.predictor import choose_markers, has_marginal_mean
 from bayesjm.spec.model import Marker
@@ -21,7 +22,7 @@ MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 
 def contrasts(
-    fit: Predictions,
+    fit: Posterior,
     variable: str | None,
     values: Sequence[Any] | None,
     at: Mapping[str, Any] | None,
@@ -30,8 +31,8 @@ def contrasts(
     marginal: bool,
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The keys, and the (chain, draw, row) contrasts."""
-    spec = fit._spec
-    markers = choose_markers(fit._spec, marker)
+    spec = fit.spec
+    markers = choose_markers(fit.spec, marker)
     given = read_at([spec.markers[k] for k in markers], at)
     pairs = [(k, name) for k in markers for name in spec.markers[k].fixed.variables]
     chosen = [(k, name) for k, name in pairs if name == variable or (variable is None and name not in given)]
@@ -53,7 +54,7 @@ def contrasts(
 
 
 def _contrast(
-    fit: Predictions,
+    fit: Posterior,
     k: int,
     name: str,
     values: Sequence[Any] | None,
@@ -61,12 +62,12 @@ def _contrast(
     measure: str,
     targets: dict[str, str],
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    marker = fit._spec.markers[k]
+    marker = fit.spec.markers[k]
     values = _default_values(fit, k, name) if values is None else listed(values)
     frame, held = grid(fit, k, given | {name: values})
     draws = []
     for target in targets:
-        mean = np.asarray(fit.predict(frame, random_effects=target, marker=marker.name, summary=False, random_seed=0))
+        mean = np.asarray(predict(fit, frame, random_effects=target, marker=marker.name, summary=False, random_seed=0))
         mean = mean.reshape(*mean.shape[:2], -1, len(values))
         draws.append(MEASURES[measure](mean[..., 1:], mean[..., :1]))
     rows = [
@@ -83,13 +84,13 @@ def _contrast(
 _KEYS = "marker", "variable", "contrast", "held", "measure", "target"
 
 
-def _default_values(fit: Predictions, k: int, name: str) -> list[Any]:
+def _default_values(fit: Posterior, k: int, name: str) -> list[Any]:
     """Each level against the formula's reference; for a number, one unit up from its mean."""
-    marker = fit._spec.markers[k]
-    if levels := dict(fit._spec.levels).get(name):
+    marker = fit.spec.markers[k]
+    if levels := dict(fit.spec.levels).get(name):
         own = (f.levels for f in marker.fixed.factors if f.expression.variables == (name,) and f.levels)
         return list(next((each for each in own if set(each) <= set(levels)), levels))
-    if fit._given_problem is None:
+    if fit.given_problem is None:
         raise ValueError(f"The fit was saved for prediction alone, so give the values of {name!r} to compare.")
     seen = observed(fit, k, name)
     if is_factor(marker, name) or seen.nunique() == 2:

@@ -27,7 +27,7 @@ def result(keys: pd.DataFrame, values: np.ndarray, summary: bool, ci_prob: float
 
 
 def ratios(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
-    layout = posterior._likelihood.layout
+    layout = posterior.likelihood.layout
     named: dict[int, str] = {}
     for marker, places in zip(layout.spec.markers, layout.markers, strict=True):
         if name := _ratio_name(marker):
@@ -41,7 +41,7 @@ def ratios(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
     if layout.causes:
         per = units(layout)
         keys["per"] = [per.get(layout.parameters[place].key, "") for place in named]
-    return keys, np.exp(posterior._draws.theta[..., list(named)])
+    return keys, np.exp(posterior.draws.theta[..., list(named)])
 
 
 def _readable(design: Design, places: range) -> list[int]:
@@ -61,16 +61,16 @@ def _ratio_name(marker: Marker) -> str | None:
 
 def covariance_draws(posterior: Posterior) -> np.ndarray:
     """(chain, draw, effect, effect)."""
-    covariance = Population(posterior._likelihood, posterior._thetas).covariance
-    return covariance.reshape(*posterior._draws.theta.shape[:2], *covariance.shape[1:])
+    covariance = Population(posterior.likelihood, posterior.thetas).covariance
+    return covariance.reshape(*posterior.draws.theta.shape[:2], *covariance.shape[1:])
 
 
 def covariance(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
     """Pairs that the model holds uncorrelated are left out."""
     g = covariance_draws(posterior)
-    names = np.array(posterior._spec.effects)
+    names = np.array(posterior.spec.effects)
     each = np.arange(len(names))
-    (i, j) = np.nonzero(posterior._likelihood.layout.partial.T >= 0)
+    (i, j) = np.nonzero(posterior.likelihood.layout.partial.T >= 0)
     sd = np.sqrt(g[..., each, each])
     parts = {
         "variance": (each, each, sd**2),
@@ -85,14 +85,14 @@ def covariance(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
 
 def membership(posterior: Posterior) -> pd.DataFrame:
     """The mean over the draws of P(component | b_i, θ)."""
-    spec = posterior._spec
+    spec = posterior.spec
     if spec.distribution != "mixture":
         raise ValueError(f"Membership needs distribution='mixture', and this model's is {spec.distribution!r}.")
-    ids = posterior._cohort.ids
-    (thetas, b) = posterior._paired
+    ids = posterior.cohort.ids
+    (thetas, b) = posterior.paired
     total = np.zeros((len(ids), spec.components))
     for at in np.ndindex(thetas.shape[:2]):
-        distribution = posterior._likelihood.distribution(thetas[at])
+        distribution = posterior.likelihood.distribution(thetas[at])
         weights, means = distribution.components
         height = b[at] @ (means @ distribution.inverse).T + np.log(weights) - np.sum(means**2, axis=1) / 2
         total += special.softmax(height, axis=1)

@@ -29,9 +29,9 @@ def is_factor(marker: Marker, name: str) -> bool:
 
 def observed(posterior: Posterior, k: int, name: str) -> pd.Series:
     """A covariate's values in the fit: one for each subject, or one for each measurement if it changes."""
-    if posterior._given_problem is None:
+    if posterior.given_problem is None:
         raise ValueError(f"The fit was saved for prediction alone, so give values for {name!r} with at=.")
-    cohort = posterior._cohort
+    cohort = posterior.cohort
     if name in cohort.subjects:
         return cohort.subjects[name].dropna()
     return cohort.visits[name][~np.isnan(cohort.y[:, k])]
@@ -40,7 +40,7 @@ def observed(posterior: Posterior, k: int, name: str) -> pd.Series:
 def typical(posterior: Posterior, k: int, name: str) -> Any:
     """The mean, or the commonest category."""
     values = observed(posterior, k, name)
-    categories = isinstance(values.dtype, pd.CategoricalDtype) or is_factor(posterior._spec.markers[k], name)
+    categories = isinstance(values.dtype, pd.CategoricalDtype) or is_factor(posterior.spec.markers[k], name)
     return values.mode().iloc[0] if categories else float(values.mean())
 
 
@@ -67,9 +67,9 @@ def listed(values: Iterable[Any]) -> list[Any]:
 def grid(posterior: Posterior, k: int, given: Mapping[str, list[Any]]) -> tuple[pd.DataFrame, str]:
     """Every combination of the given values, the last varying fastest, and in words where the rest are held."""
     rows = math.prod(map(len, given.values()))
-    needed = rows * (_ROW_BYTES + 8 * _COPIES * len(posterior._thetas))
+    needed = rows * (_ROW_BYTES + 8 * _COPIES * len(posterior.thetas))
     memory.require(needed, f"A grid of {rows:,} combinations of covariates", "Give fewer values.")
-    held = {name: typical(posterior, k, name) for name in covariates(posterior._spec.markers[k]) if name not in given}
+    held = {name: typical(posterior, k, name) for name in covariates(posterior.spec.markers[k]) if name not in given}
     frame = pd.DataFrame(index=[0])
     if given:
         frame = pd.MultiIndex.from_product(given.values(), names=list(given)).to_frame(index=False)

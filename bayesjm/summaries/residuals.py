@@ -35,13 +35,13 @@ def check_residual_draws(posterior: Posterior, kind: str, draws: int, summary: b
     """Refuse too many. A summary is made piece by piece, but the draws are held three times, to be put in order."""
     if not isinstance(draws, int | np.integer):
         return  # it gets its own error
-    cohort = posterior._cohort
-    layout = posterior._likelihood.layout
+    cohort = posterior.cohort
+    layout = posterior.likelihood.layout
     rows = len(cohort) * len(layout.causes) if kind in EVENT_KINDS else np.count_nonzero(~np.isnan(cohort.y))
     numbers = 4 * len(layout) + (0 if summary else 3 * rows)
     memory.require(8.0 * draws * numbers, f"residuals(draws={draws:,})", "Use fewer draws.")
-    if draws > max(len(posterior._thetas), MAX_DRAWS):
-        raise ValueError(f"draws={draws:,} would only repeat the {len(posterior._thetas):,} draws of the fit.")
+    if draws > max(len(posterior.thetas), MAX_DRAWS):
+        raise ValueError(f"draws={draws:,} would only repeat the {len(posterior.thetas):,} draws of the fit.")
 
 
 def collect(pieces: Iterable[Piece], chains: int, summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:
@@ -101,8 +101,8 @@ def residuals_at(
 
 def event_residuals(posterior: Posterior, target: Target, kind: str) -> Iterator[Piece]:
     """From entry to the end of follow-up, for each cause."""
-    likelihood = posterior._likelihood
-    cohort = posterior._cohort
+    likelihood = posterior.likelihood
+    cohort = posterior.cohort
     hazard = likelihood.hazard
     thetas = target.thetas.reshape(-1, target.thetas.shape[-1])
     causes = hazard.event.causes

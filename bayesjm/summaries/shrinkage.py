@@ -22,10 +22,10 @@ _PROBE = 1e-4
 def plug_in(posterior: Posterior, parameters: Parameters) -> np.ndarray:
     """θ at the given values, or at its posterior mean."""
     if parameters is None:
-        return posterior._theta_mean
-    theta = to_theta(posterior._likelihood, parameters)
+        return posterior.theta_mean
+    theta = to_theta(posterior.likelihood, parameters)
     if np.isnan(theta).any():
-        lacking = posterior._likelihood.layout.parameters[int(np.argmax(np.isnan(theta)))].key
+        lacking = posterior.likelihood.layout.parameters[int(np.argmax(np.isnan(theta)))].key
         raise ValueError(f"parameters has no value for {lacking}. Take them from summary(full=True).")
     return theta
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesjm.inference.posterior import summarise
+from bayesjm.inference.posterior import Posterior, summarise
 from bayesjm.labels import few
-from bayesjm.prediction.methods import Predictions
+from bayesjm.prediction.markers import predict
 from bayesjm.prediction.predict import target_label
 from bayesjm.prediction.predictor import has_marginal_mean
 from bayesjm.summaries.grid import covariates, grid, is_factor, read_at, text
@@ -44,12 +44,12 @@ def binned(x: np.ndarray, y: np.ndarray) -> pd.DataFrame:
 class Timeline:
     """`cohort` has the marker's measurements in order of `x`. Categories of time stand at 0, 1, 2, ..."""
 
-    def __init__(self, fit: Predictions, k: int, time: str | None) -> None:
+    def __init__(self, fit: Posterior, k: int, time: str | None) -> None:
         self.fit = fit
         self.k = k
-        self.marker = fit._spec.markers[k]
-        visit = np.flatnonzero(~np.isnan(fit._cohort.y[:, k]))
-        cohort = fit._cohort.keep_visits(visit)
+        self.marker = fit.spec.markers[k]
+        visit = np.flatnonzero(~np.isnan(fit.cohort.y[:, k]))
+        cohort = fit.cohort.keep_visits(visit)
         self.time = self._choose(time)
         if self.time is None:
             column = pd.Series(cohort.source).groupby(cohort.subject).rank()
@@ -67,8 +67,8 @@ class Timeline:
         self.label = self.time or "visit, in the order of the data"
 
     def _choose(self, time: str | None) -> str | None:
-        spec = self.fit._spec
-        visits = self.fit._cohort.visits
+        spec = self.fit.spec
+        visits = self.fit.cohort.visits
         own = [name for name in covariates(self.marker) if name in visits]
         if time is not None and time not in (*own, spec.time):
             known = few(own) if own else "none"
@@ -88,7 +88,7 @@ class Timeline:
     def groups(self, by: str | None) -> tuple[str | None, pd.Categorical]:
         """The column that groups subjects, and each one's group. A number with many values is cut into thirds."""
         subjects = self.cohort.subjects
-        event = self.fit._spec.event
+        event = self.fit.spec.event
         if by is None:
             parts = self.marker.fixed, *((event.covariates, event.strata) if event else ())
             names = [name for part in parts if part for name in part.variables]
@@ -114,7 +114,7 @@ class Timeline:
 
     def group_curve(self, subject: np.ndarray) -> tuple[str, pd.DataFrame]:
         """The target, and its mean over these subjects' covariates: marginal where that exists, or else at b = 0."""
-        target = "marginal" if has_marginal_mean(self.fit._spec, self.k) else "zero"
+        target = "marginal" if has_marginal_mean(self.fit.spec, self.k) else "zero"
         x = self.points(self.x[np.isin(self.cohort.subject, subject)])
         # Equal steps through the subjects, sorted by their covariates, stand for them better than a sample would.
         profiles = self.cohort.subjects.take(subject).reset_index(drop=True)
@@ -126,14 +126,14 @@ class Timeline:
         distinct = frame.groupby(list(frame), observed=True, dropna=False).size().reset_index(name=" count")
         draws = np.asarray(self._predict(distinct, target, summary=False)).reshape(-1, len(distinct))
         weights = (distinct[_AXIS].to_numpy()[:, None] == x) * distinct[[" count"]].to_numpy() / count
-        return target_label(self.fit._spec, target), summarise(draws @ weights).assign(x=x)
+        return target_label(self.fit.spec, target), summarise(draws @ weights).assign(x=x)
 
     def subject_curves(self, i: int) -> dict[str, pd.DataFrame]:
         """A subject's own curve and that at b = 0, to their last visit or to the end of their follow-up."""
         own = self.x[self.cohort.subject == i]
-        joint = self.fit._spec.event and self.time == self.fit._spec.time
+        joint = self.fit.spec.event and self.time == self.fit.spec.time
         x = self.points(np.append(own, self.cohort.stop[i]) if joint else own)
-        frame = self._frame(np.full(len(x), i), x).assign(**{self.fit._spec.group: self.cohort.ids[i]})
+        frame = self._frame(np.full(len(x), i), x).assign(**{self.fit.spec.group: self.cohort.ids[i]})
         return {target: self._predict(frame, target, 1000).assign(x=x) for target in ("subject", "zero")}
 
     def typical_curves(
@@ -178,4 +178,4 @@ class Timeline:
 
     def _predict(self, frame: pd.DataFrame, target: str, draws: int = _DRAWS, summary: bool = True) -> Any:
         name = self.marker.name
-        return self.fit.predict(frame, random_effects=target, marker=name, draws=draws, summary=summary, random_seed=0)
+        return predict(self.fit, frame, random_effects=target, marker=name, draws=draws, summary=summary, random_seed=0)

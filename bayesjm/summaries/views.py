@@ -18,7 +18,7 @@ from bayesjm.summaries.timeline import Timeline, spread
 
 def choose_effects(posterior: Posterior, effects: Any, most: int | None = None) -> list[int]:
     """The positions of the named effects, or of the first `most`."""
-    known = posterior._spec.effects
+    known = posterior.spec.effects
     if effects is None:
         return list(range(len(known)))[:most]
     names = [effects] if isinstance(effects, str) else list(effects)
@@ -41,8 +41,8 @@ def choose_subjects(timeline: Timeline, ids: Any, count: int) -> np.ndarray:
         raise ValueError(f"The plot has a panel for each subject, and holds from 1 to 64 of them, not {count!r}.")
     if ids is not None:
         return subject
-    first = next(iter(fit._likelihood.layout.markers[timeline.k].effects), 0)
-    level = fit._draws.effects[..., first].mean(axis=(0, 1))[timeline.measured]
+    first = next(iter(fit.likelihood.layout.markers[timeline.k].effects), 0)
+    level = fit.draws.effects[..., first].mean(axis=(0, 1))[timeline.measured]
     return timeline.measured[np.argsort(level)[spread(len(level), count)]]
 
 
@@ -82,8 +82,8 @@ class Region:
 
 
 def cloud(posterior: Posterior, chosen: list[int], outlines: int) -> Cloud:
-    draws = posterior._draws.effects
-    distribution = posterior._likelihood.distribution(posterior._theta_mean)
+    draws = posterior.draws.effects
+    distribution = posterior.likelihood.distribution(posterior.theta_mean)
     mean = draws.mean(axis=(0, 1))[:, chosen]
     population = distribution.covariance[np.ix_(chosen, chosen)]
     outlined = np.argsort(mean[:, 0])[spread(len(mean), outlines)]
@@ -97,23 +97,23 @@ def cloud(posterior: Posterior, chosen: list[int], outlines: int) -> Cloud:
     else:  # one margin of a skewed or mixed distribution has no simple form
         sample = distribution.draw(np.random.default_rng(0), 10**6)[:, chosen]
         height = np.histogram(sample[:, 0], edges)[0] / len(sample) / np.diff(edges)
-        if len(chosen) == 2 and posterior._spec.distribution != "normal":
+        if len(chosen) == 2 and posterior.spec.distribution != "normal":
             region = Region.of(sample)
-    names = [posterior._spec.effects[j] for j in chosen]
+    names = [posterior.spec.effects[j] for j in chosen]
     density = np.array([(edges[1:] + edges[:-1]) / 2, height])
-    return Cloud(names, posterior._cohort.ids, mean, outlined, covariance, population, density, region)
+    return Cloud(names, posterior.cohort.ids, mean, outlined, covariance, population, density, region)
 
 
 def one_draw(posterior: Posterior, rng: np.random.Generator) -> Target:
     """At one joint draw of θ and b, residuals are independent of fitted values. Shrunk means make a false trend."""
-    thetas, b = posterior._paired
+    thetas, b = posterior.paired
     at = tuple(rng.integers(thetas.shape[:2]))
     return Target("subject", thetas[at][None, None], lambda subject: b[at][None, subject])
 
 
 def marker_view(timeline: Timeline, target: Target, kind: str, rng: np.random.Generator) -> pd.DataFrame:
     """Each measurement's time, fitted value and residual, and the normal quantile of that residual's rank."""
-    predictor = Predictor(timeline.fit._likelihood, timeline.k, timeline.fit._cohort, target)
+    predictor = Predictor(timeline.fit.likelihood, timeline.k, timeline.fit.cohort, target)
     (fitted,), (residual,) = residuals_at(predictor, timeline.visit, kind, rng)
     table = pd.DataFrame({"x": timeline.x, "fitted": fitted, "residual": residual})
     return table.assign(normal=special.ndtri((table["residual"].rank(method="first") - 0.5) / len(table)))
@@ -125,12 +125,12 @@ def event_views(posterior: Posterior, target: Target) -> dict[str, pd.DataFrame]
     table = pd.concat(piece.keys.assign(cox_snell=piece.values[0]) for piece in pieces)
     views = {}
     assert target.effects is not None
-    b = target.effects(np.arange(len(posterior._cohort)))[0]
+    b = target.effects(np.arange(len(posterior.cohort)))[0]
     for cause, own in table.groupby("cause", sort=False):
         residual = own["cox_snell"].to_numpy()
         event = own["event"].to_numpy() > 0
         survival = KaplanMeier(residual, event).survival(residual)
         hazard = np.where(survival > 1e-10, -np.log(survival), np.nan)
         columns = {"cox_snell": residual, "hazard": hazard, "martingale": event - residual}
-        views[str(cause)] = pd.DataFrame(columns | {f"b: {e}": b[:, j] for j, e in enumerate(posterior._spec.effects)})
+        views[str(cause)] = pd.DataFrame(columns | {f"b: {e}": b[:, j] for j, e in enumerate(posterior.spec.effects)})
     return views

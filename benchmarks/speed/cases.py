@@ -84,8 +84,18 @@ def scale(size: int, seed: int, replicates: int = 0, **settings: Any) -> Figures
     fit, figures = fitted(build, seed, **settings)
     if replicates:
         # The method would refuse chains this short, so call what it calls.
-        thetas, rng = np.resize(fit._thetas, (replicates, len(fit._theta_mean))), np.random.default_rng(seed)
-        check = partial(check_random_effects, fit._problem, fit._theta_mean, thetas, rng, Workers(2, None, False))
+        thetas, rng = (
+            np.resize(fit._posterior.thetas, (replicates, len(fit._posterior.theta_mean))),
+            np.random.default_rng(seed),
+        )
+        check = partial(
+            check_random_effects,
+            fit._posterior.problem,
+            fit._posterior.theta_mean,
+            thetas,
+            rng,
+            Workers(2, None, False),
+        )
         figures["check"] = timed(lambda: check().summary())[1]
     return figures | {"visits": len(visits), "steps": fit.idata["sample_stats"]["n_steps"].mean().item()}
 

@@ -8,6 +8,7 @@ from pytest import approx
 
 import bayesjm as bj
 from bayesjm.fit import Fit
+from bayesjm.inference.posterior import Posterior
 
 QUIET = {"progressbar": False}
 COUNTS = "seizures ~ trt * visit_c + log_base + age_c + (1 | id)"
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*Pareto k")
 
 def unfitted(model):
     """Data are compared before any draw is read."""
-    return Fit(model._likelihood, model._problem, None, model._description)
+    return Fit(Posterior(model._likelihood, model._problem, None), model._description)
 
 
 def pbc(marker="log(bili)", event="Surv(years, death)", unit=1, **options):

@@ -132,7 +132,7 @@ def test_refusals(fit, monkeypatch):
         fit.loo(draws=5)
     with pytest.raises(bj.DataError, match="not found"):
         fit.loo(refit=[1], **QUIET)
-    monkeypatch.setattr(fit, "_added", pd.DataFrame().to_xarray())
+    monkeypatch.setattr(fit._posterior, "added", pd.DataFrame().to_xarray())
     for call in (lambda: fit.loo(refit=True, **QUIET), fit.prior_sensitivity):
         with pytest.raises(ValueError, match="added to pymc_model"):
             call()

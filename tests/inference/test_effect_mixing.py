@@ -9,6 +9,7 @@ from scipy.signal import lfilter
 
 import bayesjm as bj
 from bayesjm.inference.effect_mixing import effect_mixing, limits
+from bayesjm.inference.posterior import Posterior
 
 
 def autoregressive(rng, ess, subjects):
@@ -18,8 +19,12 @@ def autoregressive(rng, ess, subjects):
 
 
 def with_effects(fit, effects, thin=1):
-    draws = replace(fit._draws, effects=effects[:, ::thin], settings=replace(fit._draws.settings, thin_effects=thin))
-    return bj.Fit(fit._likelihood, fit._problem, draws, fit._description)
+    draws = replace(
+        fit._posterior.draws,
+        effects=effects[:, ::thin],
+        settings=replace(fit._posterior.draws.settings, thin_effects=thin),
+    )
+    return bj.Fit(Posterior(fit._posterior.likelihood, fit._posterior.problem, draws), fit._description)
 
 
 def test_against_the_closed_form_and_arviz():
@@ -44,7 +49,7 @@ def test_the_worst_of_thousands_is_no_alarm(shape):
 @pytest.mark.parametrize("thin", [1, 10])
 @pytest.mark.parametrize("fault", ["elsewhere", "narrow", "slow", "stuck"])
 def test_one_badly_mixed_subject_is_found_and_not_named(pbc_fit, fault, thin):
-    b = pbc_fit._draws.effects.copy()
+    b = pbc_fit._posterior.draws.effects.copy()
     assert with_effects(pbc_fit, b, thin).diagnose()
     own = b[:, :, 236, 1]
     if fault == "elsewhere":
@@ -65,4 +70,4 @@ def test_the_case_studies_converge(pbc_fit, epilepsy_fit, toenail_fit, sleep_fit
 
 
 def test_too_few_kept_draws_are_said_to_be_unexamined(sleep_fit):
-    assert "Too few draws of b_i" in str(with_effects(sleep_fit, sleep_fit._draws.effects, 100).diagnose())
+    assert "Too few draws of b_i" in str(with_effects(sleep_fit, sleep_fit._posterior.draws.effects, 100).diagnose())

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayesjm.fit import Fit
+from bayesjm.inference.posterior import Posterior
 from bayesjm.inference.sampling.nuts import Draws, Settings
 from bayesjm.likelihood.reported import to_theta
 
@@ -19,7 +20,7 @@ def frozen(model, parameters, b=0.0, draws=2, subjects=True):
     theta = np.tile(to_theta(likelihood, values), (2, draws, 1))
     effects = np.broadcast_to(b, (2, draws, len(model._cohort) * subjects, len(likelihood.layout.sd))).astype(float)
     result = Draws(theta, effects, {"diverging": np.zeros((2, draws), bool)}, Settings(draws=draws, chains=2))
-    return Fit(likelihood, model._problem if subjects else None, result, model._description)
+    return Fit(Posterior(likelihood, model._problem if subjects else None, result), model._description)
 
 
 def visits(subjects=24, each=4, seed=0):

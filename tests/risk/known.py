@@ -5,6 +5,7 @@ import oracle
 from scipy import stats
 
 import bayesjm as bj
+from bayesjm.inference.posterior import Posterior
 from bayesjm.inference.sampling.nuts import Draws, Settings
 from bayesjm.likelihood.reported import to_theta
 
@@ -13,7 +14,7 @@ def fit_at(model, truth, subjects=True):
     """Whatever `truth` leaves out, such as a spline's wiggles, is 0."""
     theta = np.tile(np.nan_to_num(to_theta(model._likelihood, truth)), (2, 2, 1))
     draws = Draws(theta, np.zeros((2, 2, 0, 0)), {}, Settings(draws=2, chains=2))
-    return bj.Fit(model._likelihood, model._problem if subjects else None, draws, model._description)
+    return bj.Fit(Posterior(model._likelihood, model._problem if subjects else None, draws), model._description)
 
 
 # The values with which `oracle.joint_study` simulates

@@ -117,6 +117,6 @@ def test_what_cannot_be_paired_or_refitted_is_refused(plain, competing):
         fit.accuracy(**QUICK, versus=competing)
     with pytest.raises(bj.DataError, match="new subjects need none"):
         fit.accuracy(visits.assign(id=visits["id"] + 500), subjects.assign(id=subjects["id"] + 500), **QUICK, folds=2)
-    other._added = {"mine": 1}
+    other._posterior.added = {"mine": 1}
     with pytest.raises(ValueError, match="added to"):
         other.accuracy(**QUICK, folds=2)

@@ -12,9 +12,11 @@ SUBJECT = {"id": [1], "x": [1]}
 
 
 def curves(fit, b, landmark, times):
-    cohort = read_history(fit._spec, None, pd.DataFrame(SUBJECT), landmark=landmark)
+    cohort = read_history(fit._posterior.spec, None, pd.DataFrame(SUBJECT), landmark=landmark)
     b = np.array(b, float).reshape(-1, 1, 3)
-    return Curves(fit._likelihood, cohort, landmark, np.array(times, float))(fit._thetas[[0] * len(b)], b)[:, 0]
+    return Curves(fit._posterior.likelihood, cohort, landmark, np.array(times, float))(
+        fit._posterior.thetas[[0] * len(b)], b
+    )[:, 0]
 
 
 def solved(b, landmark, times):

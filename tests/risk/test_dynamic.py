@@ -7,6 +7,7 @@ from risk.known import PLAIN, assert_agrees, exact_chances, fit_at, normal_sampl
 from scipy import special, stats
 
 import bayesjm as bj
+from bayesjm.inference.posterior import Posterior
 from bayesjm.prediction import curves, dynamic
 
 # JM 1.5-2, survfitJM with M = 2000, for the Weibull model: mean survival to 6, 8 and 10 years given 5
@@ -172,7 +173,7 @@ def test_a_changing_covariate_is_not_taken_from_a_later_visit():
 
 
 def test_a_glmm_has_no_survival(sleep_model):
-    fit = bj.Fit(sleep_model._likelihood, sleep_model._problem, None, sleep_model._description)
+    fit = bj.Fit(Posterior(sleep_model._likelihood, sleep_model._problem, None), sleep_model._description)
     with pytest.raises(ValueError, match="needs a joint model"):
         fit.predict_survival(landmark=1, times=2)
 

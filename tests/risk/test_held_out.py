@@ -9,6 +9,7 @@ from scipy import stats
 
 import bayesjm as bj
 from bayesjm.comparison import folds, held_out
+from bayesjm.inference.posterior import Posterior
 from bayesjm.inference.sampling.nuts import Draws, Settings
 from bayesjm.likelihood.reported import to_theta
 
@@ -62,7 +63,7 @@ def conjugate_fit(visits, subjects):
     theta = np.array([to_theta(model._likelihood, row) for row in pd.DataFrame(columns).to_dict("records")])
     effects, statistics = np.zeros((2, 1, len(subjects), 1)), {"diverging": np.zeros((2, DRAWS // 2), bool)}
     draws = Draws(theta.reshape(2, DRAWS // 2, -1), effects, statistics, Settings(draws=DRAWS // 2, chains=2))
-    return bj.Fit(model._likelihood, model._problem, draws, model._description)
+    return bj.Fit(Posterior(model._likelihood, model._problem, draws), model._description)
 
 
 @pytest.fixture(scope="module")
@@ -195,6 +196,6 @@ def test_many_failed_weights_take_a_bounded_number_of_refits_that_drop_subjects_
 
 def test_a_model_that_cannot_be_refitted_says_so(one_of_a_kind, monkeypatch):
     fit = one_of_a_kind[0]
-    monkeypatch.setattr(fit, "_added", {"mine": 1})
+    monkeypatch.setattr(fit._posterior, "added", {"mine": 1})
     with pytest.raises(ValueError, match="unreliable.*leave_out=False"):
         fit.accuracy(**QUESTION)

@@ -30,7 +30,9 @@ def test_the_landmark_plot_shows_the_history_the_forecast_and_the_risk(plain):
 @pytest.mark.parametrize(("name", "panels"), [("competing", 6), ("histories", 4), ("centres", 4)])
 def test_the_landmark_plot_has_a_column_for_each_subject(name, panels, request):
     fit = request.getfixturevalue(name)
-    figure = fit.plot_risk(ids=fit._cohort.ids[fit._cohort.stop > 1][:2], landmark=1, horizon=8, **QUICK)
+    figure = fit.plot_risk(
+        ids=fit._posterior.cohort.ids[fit._posterior.cohort.stop > 1][:2], landmark=1, horizon=8, **QUICK
+    )
     assert len(figure.axes) == panels and all(np.isfinite(ax.dataLim.bounds).all() for ax in figure.axes)
     assert "Past follow-up" in figure.axes[-2].get_legend_handles_labels()[1]
 

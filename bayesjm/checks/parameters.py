@@ -1,0 +1,24 @@
+"""The draws of θ from which a check's replicates are simulated."""
+
+from numbers import Integral
+
+import numpy as np
+
+from bayesjm import memory
+from bayesjm.errors import ConvergenceError
+from bayesjm.inference.posterior import Posterior
+
+_FEWEST_REPLICATES = 19
+_NUMBERS_AN_EFFECT = 110  # that are kept of a replicate: the points of its curves, and its other statistics
+_COPIES = 8  # of those numbers and of the score, while they are regressed and ranked
+
+
+def replicate_thetas(posterior: Posterior, replicates: int, rng: np.random.Generator) -> np.ndarray:
+    if not (isinstance(replicates, Integral) and replicates >= _FEWEST_REPLICATES):
+        raise ValueError(f"replicates must be a whole number, at least {_FEWEST_REPLICATES}, not {replicates!r}.")
+    if not posterior.diagnosis.usable:
+        raise ConvergenceError(f"A check of a fit that has not converged would mean nothing.\n{posterior.diagnosis}")
+    numbers = posterior.thetas.shape[1] + _NUMBERS_AN_EFFECT * len(posterior.spec.effects)
+    needed = 8 * _COPIES * numbers * int(replicates)
+    memory.require(needed, f"A check with {replicates:,} replicates", "Use fewer: 9,999 are enough for any report.")
+    return posterior.thetas[np.resize(rng.permutation(len(posterior.thetas)), replicates)]

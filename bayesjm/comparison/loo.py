@@ -1,0 +1,132 @@
+"""Answers from each subject's marginal likelihood: LOO, influence and sensitivity to the priors."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats import psense_summary
+from arviz_stats.utils import ELPDData
+
+from bayesjm import memory
+from bayesjm.comparison.densities import log_priors, pointwise, tolerance
+from bayesjm.comparison.leave_out import FEWEST_DRAWS, LeftOut, Refit, refit_without
+from bayesjm.data.ids import match_ids
+from bayesjm.errors import ConvergenceWarning, warn
+from bayesjm.inference.posterior import Posterior, read_only
+from bayesjm.likelihood.reported import quantities, summary_index
+from bayesjm.parallel import Seed, progress
+
+_COPIES = 5  # of the (draw, subject) log-likelihoods, that the weights and ArviZ's LOO need at once
+_DEFAULT_NUMBERS = 2**25
+_DEFAULT_DRAWS = 400  # by default, `pointwise` holds no more than the larger of these
+
+
+def loo(
+    posterior: Posterior,
+    refit: Any,
+    draws: int | None,
+    random_seed: Seed,
+    cores: int | None,
+    executor: Any,
+    progressbar: bool,
+) -> ELPDData:
+    left_out = _left_out(posterior, draws, cores, executor, progressbar)
+    result: Any = left_out.loo(_refits(posterior, left_out, refit, random_seed, cores, executor, progressbar))
+    result.log_weights = result.log_weights.copy(deep=False, data=read_only(result.log_weights.values))
+    return result
+
+
+def influence(
+    posterior: Posterior,
+    refit: Any,
+    draws: int | None,
+    random_seed: Seed,
+    cores: int | None,
+    executor: Any,
+    progressbar: bool,
+) -> pd.DataFrame:
+    left_out = _left_out(posterior, draws, cores, executor, progressbar)
+    return left_out.influence(_refits(posterior, left_out, refit, random_seed, cores, executor, progressbar))
+
+
+def prior_sensitivity(posterior: Posterior, threshold: float, progressbar: bool) -> pd.DataFrame:
+    _refuse_additions(posterior, "prior_sensitivity()")
+    left_out = _left_out(posterior, None, None, None, progressbar)
+    known = quantities(posterior.likelihood)
+    shown = [quantity.shown for quantity in known]
+    step = left_out.pointwise.step
+    groups = {
+        "posterior": posterior.reported[:, ::step, shown],
+        "log_likelihood": left_out.pointwise.values.sum(axis=-1, keepdims=True),
+    }
+    tree = {name: xr.Dataset({"x": (("chain", "draw", name), values)}) for name, values in groups.items()}
+    tree["log_prior"] = log_priors(posterior.problem, posterior.draws.theta[:, ::step])
+    with warnings.catch_warnings():  # ArviZ's own use of xarray, about which a user can do nothing
+        warnings.filterwarnings("ignore", "DataTree.ds is deprecated", FutureWarning)
+        table = psense_summary(xr.DataTree.from_dict(tree), threshold=threshold)
+    return table.set_axis(summary_index(known)[shown]).rename_axis(columns=None)
+
+
+def add_log_densities(
+    posterior: Posterior, idata: xr.DataTree, cores: int | None, executor: Any, progressbar: bool
+) -> xr.DataTree:
+    _refuse_additions(posterior, "add_log_densities()")
+    left_out = _left_out(posterior, max(len(posterior.thetas), FEWEST_DRAWS), cores, executor, progressbar)
+    idata["log_likelihood"] = left_out.labelled(read_only(left_out.pointwise.values)).to_dataset()
+    idata["log_prior"] = log_priors(posterior.problem, posterior.draws.theta)
+    return idata
+
+
+def _left_out(posterior: Posterior, draws: int | None, cores: int | None, executor: Any, progressbar: bool) -> LeftOut:
+    if draws is not None and not (isinstance(draws, int | np.integer) and draws >= FEWEST_DRAWS):
+        raise ValueError(f"draws must be a whole number from {FEWEST_DRAWS} up, not {draws!r}.")
+    if len(posterior.thetas) < FEWEST_DRAWS:
+        raise ValueError(f"This needs a fit with at least {FEWEST_DRAWS} draws.")
+    problem = posterior.problem
+    kept = posterior.cache.setdefault("left out, by draws", {})
+    if not posterior.diagnosis.usable:
+        warn("The fit has not converged, so neither has this. See diagnose().", ConvergenceWarning)
+    if draws not in kept:
+        step = draws and max(len(posterior.thetas) // draws, 1)
+        same = [each for each in kept.values() if each.pointwise.step == step]
+        if not same:
+            wanted = draws or max(_DEFAULT_NUMBERS // len(problem.cohort), _DEFAULT_DRAWS)
+            used = len(posterior.thetas) // max(len(posterior.thetas) // wanted, 1)
+            needed = 8 * _COPIES * used * len(problem.cohort)
+            memory.require(needed, f"Leaving out each subject at {used:,} draws", "Use loo(draws=) with fewer.")
+        options = draws, cores, executor, progressbar
+        kept[draws] = same[0] if same else LeftOut(posterior, pointwise(problem, posterior.draws.theta, *options))
+    if (error := kept[draws].pointwise.error) > 5 * tolerance(len(problem.cohort)):
+        warn(f"The integrals over b_i may be off by {error:.2g} in all: ignore differences of that size.")
+    return kept[draws]
+
+
+def _refits(
+    posterior: Posterior,
+    left_out: LeftOut,
+    refit: Any,
+    random_seed: Seed,
+    cores: int | None,
+    executor: Any,
+    progressbar: bool,
+) -> dict[int, Refit]:
+    if refit is None or (isinstance(refit, bool | np.bool_) and not refit):
+        return {}
+    _refuse_additions(posterior, "A refit")
+    chosen = left_out.doubtful if isinstance(refit, bool | np.bool_) else match_ids(posterior.cohort.ids, refit)
+    seed = int(np.random.default_rng(random_seed).integers(2**63))
+    kept = posterior.cache.setdefault("refits, by subject and seed", {})
+    keys = [(subject, None if random_seed is None else seed) for subject in np.unique(chosen).tolist()]
+    missing = [key for key in keys if key not in kept]
+    with progress(len(missing), "Refitting", progressbar and bool(missing)) as bar:
+        for key in missing:
+            kept[key] = refit_without(posterior, key[0], seed, cores=cores, executor=executor)
+            bar.update()
+    return {key[0]: kept[key] for key in keys}
+
+
+def _refuse_additions(posterior: Posterior, what: str) -> None:
+    if posterior.added is not None:
+        raise ValueError(f"{what} would ignore what was added to pymc_model. Use PyMC and ArviZ on that model.")
