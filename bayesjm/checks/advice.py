@@ -4,28 +4,27 @@ import numpy as np
 
 from bayesjm.checks.compare import Comparison
 from bayesjm.formula.syntax import BASES
+from bayesjm.likelihood.families import FAMILIES
 from bayesjm.spec.model import Marker, Spec
-
-_WIDER_FAMILY = {"poisson": "negativebinomial", "zero_inflated_poisson": "zero_inflated_negativebinomial"}
-_MORE_ZEROS = {"poisson": "zero_inflated_poisson", "negativebinomial": "zero_inflated_negativebinomial"}
 
 
 def of_marker(name: str, test: Comparison, marker: Marker, axis: str | None, points: int) -> str:
     """`axis` is the covariate along which the marker was followed, in so many `points`."""
+    family = FAMILIES[marker.family].remedies.get(name)
     if name == "overdispersion":
         if not test.high:
             return "varies less about each subject's own mean than its family implies"
-        wider = f' or family="{_WIDER_FAMILY[marker.family]}"' if marker.family in _WIDER_FAMILY else ""
+        wider = f' or family="{family}"' if family else ""
         return f"varies more about each subject's own mean than its family allows: try a further random effect{wider}"
     if name == "zeros":
         found = f"is zero at {test.values[0, 0]:.1%} of visits, where {test.values[1:, 0].mean():.1%} is expected"
-        if test.high and marker.family in _MORE_ZEROS:
-            return f'{found}: try family="{_MORE_ZEROS[marker.family]}"'
+        if test.high and family:
+            return f'{found}: try family="{family}"'
         return found + test.high * ": look for subjects or periods in which it is always zero"
     if name == "residual_kurtosis":
         if not test.high:
             return "has residuals with lighter tails than expected"
-        remedy = ', or try family="t"' if marker.family == "gaussian" else ""
+        remedy = f', or try family="{family}"' if family else ""
         return f"has residuals with heavier tails than expected: look for wrong entries{remedy}"
     if name == "variance_by_group":
         return f"has a residual variance that differs between groups: {_rescale(marker)}fit the groups apart"

@@ -47,8 +47,10 @@ class Estimates:
     @property
     def ordered_score(self) -> np.ndarray:
         """With the parameters first that matter most, should there be too many for the replicates."""
-        order = {"beta": 0, "sd": 0, "sigma": 0, "corr": 2, "baseline": 3, "cluster": 4}
-        rank = [order.get(parameter.variable, 1) for parameter in self.likelihood.layout.parameters]
+        order = {"beta": 0, "sd": 0, "corr": 2, "baseline": 3, "cluster": 4}
+        layout = self.likelihood.layout
+        scales = [marker.scale for marker in layout.markers]
+        rank = [0 if j in scales else order.get(p.variable, 1) for j, p in enumerate(layout.parameters)]
         return self.score[:, np.argsort(rank, kind="stable")]
 
     def marker(self, effect: int) -> int:
@@ -106,8 +108,9 @@ def _residuals(likelihood: Likelihood, cohort: Cohort, rows: Rows, theta: np.nda
         own = slice(rows.start[k, 0], rows.start[k, -1])
         family = FAMILIES[marker.family]
         arguments = likelihood.inverse_link(k, eta[own]), rows.n[own], *likelihood.auxiliary(k, theta)
-        scale = 1.0 if marker.link == "identity" else np.sqrt(np.maximum(family.variance(*arguments), 1e-300))
-        out[~np.isnan(cohort.y[:, k]), k] = (rows.y[own] - family.mean(*arguments)) / scale
+        y = rows.y[own]
+        residual = y - family.mean(*arguments) if marker.link == "identity" else family.pearson(y, *arguments)
+        out[~np.isnan(cohort.y[:, k]), k] = residual
     return out
 
 
@@ -121,7 +124,7 @@ def _density(likelihood: Likelihood, rows: Rows, theta: np.ndarray, fitted: Cond
     mean = mean * np.sqrt((1 - _STEP**2) / (1 - np.minimum(variance, _STEP**2)))
     variance = np.maximum(variance, _STEP**2)
     normal = np.exp(-0.5 / variance * (GRID - mean) ** 2) / np.sqrt(2 * np.pi * variance)
-    if spec.distribution == "normal" and not spec.event and all(m.family == "gaussian" for m in spec.markers):
+    if spec.distribution == "normal" and not spec.event and all(FAMILIES[m.family].normal for m in spec.markers):
         return normal
     return np.where(narrow, normal, sd * _on_line(rows, theta, fitted, w, sd * GRID))
 

@@ -13,22 +13,12 @@ from bayesjm.comparison.same_data import aligned
 from bayesjm.data.cohort import Cohort
 from bayesjm.errors import DataError
 from bayesjm.inference.problem import Problem
+from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.spec.model import Event, Marker
 
 _TOLERANCE = 1e-7
 _SUBJECTS = 2000  # whose hazards are compared at one time
-# For a family within another, the parameters that are then at a limit.
-_FAMILIES = {
-    ("poisson", "negativebinomial"): ["size"],
-    ("poisson", "zero_inflated_poisson"): ["zero_probability"],
-    ("poisson", "zero_inflated_negativebinomial"): ["size", "zero_probability"],
-    ("negativebinomial", "zero_inflated_negativebinomial"): ["zero_probability"],
-    ("zero_inflated_poisson", "zero_inflated_negativebinomial"): ["size"],
-    ("gaussian", "t"): ["df"],
-    ("bernoulli", "binomial"): [],
-    ("binomial", "bernoulli"): [],
-}
 
 
 @dataclass
@@ -79,10 +69,11 @@ class Pair:
 
     def _marker(self, k: int, small: Marker, large: Marker, result: Difference) -> np.ndarray:
         """The matrix that turns the smaller's effects into the larger's."""
-        families = small.family, large.family
-        _require(len(set(families)) == 1 or families in _FAMILIES, f"{large.family} does not include {small.family}")
+        family = FAMILIES[large.family]
+        _require(small.family in (large.family, *family.includes), f"{large.family} does not include {small.family}")
         _require(small.link == large.link, f"the links of {small.name} differ")
-        result.boundaries += [f"{name} of {large.name}" for name in _FAMILIES.get(families, [])]
+        shared = FAMILIES[small.family].parameters
+        result.boundaries += [f"{own.name} of {large.name}" for own in family.parameters if own not in shared]
 
         a = self.ours.frame(self.visits[k][0])
         b = self.theirs.frame(self.visits[k][1])

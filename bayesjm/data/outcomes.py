@@ -15,8 +15,6 @@ from bayesjm.formula.syntax import Expression
 from bayesjm.labels import count, few, label
 from bayesjm.spec.model import Support
 
-MAX_COUNT = 2 * 10**9  # beyond it, rounding hides the width of a subject's likelihood
-
 _EXPECTED = {
     "positive": "numbers above 0",
     "unit": "numbers strictly between 0 and 1",
@@ -31,6 +29,7 @@ class Response:
     formula: MarkerFormula
     family: str
     support: Support
+    max_count: float
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -41,11 +40,11 @@ class Response:
         columns = {name: table.read(name, role) for name, role in self.roles.items()}
         present = ~np.any([pd.isna(values) for values in columns.values()], axis=0)
         parts = [self._part(part, columns, present, training) for part in self.formula.response]
-        exact = self.support == "trials" or self.family.endswith("poisson")  # their only error is that of sampling
-        if exact and (largest := np.nanmax(sum(parts), initial=0)) > MAX_COUNT:
+        if (largest := np.nanmax(sum(parts), initial=0)) > self.max_count:
             raise DataError(
-                f"{self.formula.name!r} reaches {largest:.3g}, and the {self.family} family's limit is {MAX_COUNT:,}. "
-                "Sampling error is negligible there: model the log or the logit with family='gaussian'."
+                f"{self.formula.name!r} reaches {largest:.3g}, and the {self.family} family's limit is "
+                f"{self.max_count:,}. Sampling error is negligible there: model the log or the logit with "
+                "family='gaussian'."
             )
         if len(parts) == 1:
             return parts[0], np.ones(len(table))

@@ -13,6 +13,7 @@ from bayesjm.kernels.jit import announce
 from bayesjm.kernels.rows import Rows
 from bayesjm.kernels.subject import Subject
 from bayesjm.likelihood.distribution import Distribution
+from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
 from bayesjm.streams import Random
 
@@ -65,7 +66,7 @@ def rule_for(likelihood: Likelihood, effort: Effort = "standard") -> Rule:
     spec = likelihood.spec
     effects = len(likelihood.layout.sd)
     points, size = _POINTS[effort]
-    if spec.distribution == "normal" and not spec.event and all(m.family == "gaussian" for m in spec.markers):
+    if spec.distribution == "normal" and not spec.event and all(FAMILIES[m.family].normal for m in spec.markers):
         points = (2,) * 6
         size = 64  # the conditional is normal, and these are exact
     elif spec.distribution == "skewnormal":  # its steep side needs closer points

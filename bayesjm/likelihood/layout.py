@@ -10,13 +10,12 @@ from bayesjm.likelihood.families import FAMILIES
 from bayesjm.spec.model import Event, HazardLink, Marker, Spec
 from bayesjm.spec.parameters import POSITIVE, Parameter
 
-_AUXILIARY_BOUNDS = {"df": (2.0, np.inf), "zero_probability": (0.0, 1.0)}
-
 
 @dataclass(frozen=True)
 class MarkerPlaces:
     beta: range
     auxiliary: range
+    scale: int  # the residuals' scale among those, or -1
     clusters: tuple[range, ...]  # for each grouping, its levels' intercepts
     effects: range  # in b_i, not θ
 
@@ -73,12 +72,12 @@ class Layout:
         name = marker.name
         columns = marker.fixed.columns
         beta = self._add([Parameter(name, c, "beta", self._qualified(marker, c)) for c in columns])
-        auxiliary = self._add(
-            [
-                Parameter(name, f"{a} (family)" if a in columns else a, a, name, _AUXILIARY_BOUNDS.get(a, POSITIVE))
-                for a in FAMILIES[marker.family].auxiliary
-            ]
-        )
+        scale = -1
+        for own in FAMILIES[marker.family].parameters:
+            term = f"{own.name} (family)" if own.name in columns else own.name
+            (index,) = self._add([Parameter(name, term, own.name, name, own.prior.bounds, limit=own.limit)])
+            scale = index if own.is_scale else scale
+        auxiliary = range(beta.stop, len(self))
         clusters = []
         effect = self._qualified(marker, "Intercept")
         for cluster in marker.clusters:
@@ -89,7 +88,7 @@ class Layout:
                 self._add([Parameter(part, t, "cluster", f"{part}: {t}", parent=sd, shown=False) for t in terms])
             )
         first = self.markers[-1].effects.stop if self.markers else 0
-        return MarkerPlaces(beta, auxiliary, tuple(clusters), range(first, first + len(marker.effects)))
+        return MarkerPlaces(beta, auxiliary, scale, tuple(clusters), range(first, first + len(marker.effects)))
 
     def _add_cause(self, event: Event, cause: str) -> CausePlaces:
         def parameter(term: str, variable: str) -> Parameter:
@@ -148,7 +147,7 @@ class Layout:
         unbounded = (-np.inf, np.inf)
         entries: list[tuple[str, tuple[float, float]]] = []
         if spec.distribution == "t":
-            entries = [("df", _AUXILIARY_BOUNDS["df"])]
+            entries = [("df", (2.0, np.inf))]
         elif spec.distribution == "skewnormal":
             entries = [(f"slant({effect})", unbounded) for effect in spec.effects]
         elif spec.distribution == "mixture":  # a positive gap in the first effect puts the components in order

@@ -37,7 +37,7 @@ def read_model(
     data: Any,
     event_data: Any = None,
     *,
-    families: Sequence[tuple[str, str, Support]],
+    families: Sequence[tuple[str, str, Support, float]],
     time: str | None = None,
     association: Any = "value",
     baseline: str = "spline",
@@ -57,8 +57,8 @@ def read_model(
 ) -> tuple[Spec, Cohort, LeftOut]:
     """Validate a model and its tables.
 
-    ``families`` holds each marker's (family, link, support). Without an event formula, ``association``, ``baseline``
-    and ``hazard_nodes`` are not read. The other arguments are those of ``bayesjm.joint``.
+    ``families`` holds each marker's (family, link, support, largest count). Without an event formula, ``association``,
+    ``baseline`` and ``hazard_nodes`` are not read. The other arguments are those of ``bayesjm.joint``.
     """
     visits = Table.of(data, "data")
     subjects = None if event_data is None else Table.of(event_data, "event_data")
@@ -124,14 +124,14 @@ def read_model(
     return replace(spec, reading=reading), cohort, replace(left_out, aliased=aliased_columns(spec))
 
 
-def _responses(formulas: list[str], families: Sequence[tuple[str, str, Support]]) -> tuple[Response, ...]:
+def _responses(formulas: list[str], families: Sequence[tuple[str, str, Support, float]]) -> tuple[Response, ...]:
     if not formulas or len(formulas) != len(families):
         raise FormulaError(
             f"Give one family for each formula: got {count(len(formulas), 'formula')} and {len(families)}."
         )
     responses = tuple(
-        Response(parse_marker(text), family, support)
-        for text, (family, _, support) in zip(formulas, families, strict=True)
+        Response(parse_marker(text), family, support, max_count)
+        for text, (family, _, support, max_count) in zip(formulas, families, strict=True)
     )
     for response in responses:
         formula = response.formula
@@ -186,7 +186,7 @@ def _marker(position: int, response: Response, link: str, own: set[Group], cohor
     if not len(rows) or np.ptp(values) == 0:
         state = f"is {values[0]:g} in every row" if len(rows) else "is missing in every row"
         raise DataError(f"The response {formula.name!r} {state}, so there is nothing to model.")
-    if response.family in ("gaussian", "t") and np.bincount(cohort.subject[rows]).max() == 1:
+    if response.support == "real" and np.bincount(cohort.subject[rows]).max() == 1:
         raise DataError(
             f"No {cohort.ids.name!r} has more than one value of {formula.name!r}, so the subjects' effects cannot be "
             "told from the residuals. Give the data in long form, one row a visit, and check the id column."
@@ -214,5 +214,14 @@ def _marker(position: int, response: Response, link: str, own: set[Group], cohor
         if len(cluster.levels) < 2:
             raise DataError(f"(1 | {cluster.name}) needs at least 2 groups, but there is only {few(cluster.levels)}.")
     return Marker(
-        formula.name, formula.text, response.family, link, response.support, fixed, offset, tuple(random), clusters
+        formula.name,
+        formula.text,
+        response.family,
+        link,
+        response.support,
+        response.max_count,
+        fixed,
+        offset,
+        tuple(random),
+        clusters,
     )

@@ -37,6 +37,7 @@ class Marker:
     family: str
     link: str
     support: Support
+    max_count: float  # the largest response that the family takes
     fixed: Design
     offset: Design  # its columns are summed; it has none when the formula has no offset()
     random: tuple[Design, ...]  # the subject's effects: correlated within one design, independent across them

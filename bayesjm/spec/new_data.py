@@ -156,7 +156,7 @@ def _followed_until(spec: Spec, cohort: Cohort, landmark: float | None) -> Cohor
 
 
 def _plan(spec: Spec, outcomes: bool) -> Plan:
-    responses = tuple(Response(parse_marker(marker.formula), marker.family, marker.support) for marker in spec.markers)
+    responses = tuple(Response(parse_marker(m.formula), m.family, m.support, m.max_count) for m in spec.markers)
     needs = tuple(frozenset(_design_variables(m) | _cluster_variables(m)) - {str(spec.time)} for m in spec.markers)
     hazard: set[str] = set()
     survival = None

@@ -19,6 +19,7 @@ class Parameter:
     bounds: tuple[float, float] = REAL
     parent: int = -1  # the index of its prior's SD, for a cluster's intercept or a baseline's wiggle
     shown: bool = True  # in the default summary
+    limit: float | None = None  # a bound at which the model becomes a simpler one, and where an estimate may lie
 
     @property
     def key(self) -> tuple[str, str]:

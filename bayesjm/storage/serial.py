@@ -20,6 +20,7 @@ from bayesjm.formula.encoding import MAX_COLUMNS, Alias, Design, Factor, Groupin
 from bayesjm.formula.parse import parse_event, parse_marker
 from bayesjm.formula.syntax import PI, Expression, parse_expression, tokenize, with_pi
 from bayesjm.formula.terms import check_factor
+from bayesjm.likelihood.families import FAMILIES
 from bayesjm.spec import options
 from bayesjm.spec.model import Association, Event, HazardLink, Marker, Spec, Support
 
@@ -141,6 +142,7 @@ def _read_marker(saved: Mapping[str, Any]) -> Marker:
         family=str(saved["family"]),
         link=str(saved["link"]),
         support=saved["support"],
+        max_count=FAMILIES[options.choice("family", saved["family"], tuple(FAMILIES))].max_count,
         fixed=_read_design(saved["fixed"]),
         offset=_read_design(saved["offset"]),
         random=tuple(_read_design(design) for design in saved["random"]),

@@ -91,8 +91,8 @@ def residuals_at(
         return fitted, y - fitted
     given = predictor.likelihood.inverse_link(predictor.k, predictor.link(visit)), n, *predictor.auxiliary
     fitted = family.mean(*given)
-    if kind == "pearson" or predictor.marker.family == "gaussian":
-        return fitted, (y - fitted) / np.sqrt(np.maximum(family.variance(*given), 1e-300))
+    if kind == "pearson" or family.normal:
+        return fitted, family.pearson(y, *given)
     below = family.cdf(y, *given)
     if family.discrete:
         below -= np.random.default_rng(rng).random(len(y)) * (below - family.cdf(y - 1, *given))

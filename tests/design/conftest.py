@@ -3,10 +3,8 @@ import pandas as pd
 import pytest
 
 from bayesjm import datasets
+from bayesjm.likelihood.families import resolve
 from bayesjm.spec.build import read_model
-
-SUPPORTS = {"gaussian": "real", "gamma": "positive", "beta": "unit", "poisson": "count"}
-SUPPORTS |= {"bernoulli": "binary", "binomial": "trials"}
 
 
 @pytest.fixture
@@ -25,7 +23,7 @@ def glmm():
     def build(formula, data, family="gaussian", event=None, event_data=None, **options):
         formulas = formula if isinstance(formula, list) else [formula]
         names = family if isinstance(family, list) else [family] * len(formulas)
-        families = [(name, "identity", SUPPORTS[name]) for name in names]
+        families = [resolve(name, None) for name in names]
         return read_model(formulas, event, data, event_data, families=families, **options)
 
     return build

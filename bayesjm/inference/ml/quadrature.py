@@ -8,6 +8,7 @@ from bayesjm.inference.ml.maximise import Maximum, maximise, refine
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
 from bayesjm.likelihood.conditional import gauss_hermite, importance_sample, rule_for
+from bayesjm.likelihood.families import FAMILIES
 from bayesjm.spec.model import Spec
 
 MAX_SHIFT = 0.05  # of an estimate, in standard errors
@@ -94,4 +95,4 @@ def maximise_accurately(problem: Problem) -> Maximum:
 
 def is_linear(spec: Spec) -> bool:
     """Whether every rule is exact."""
-    return spec.distribution == "normal" and not spec.event and all(m.family == "gaussian" for m in spec.markers)
+    return spec.distribution == "normal" and not spec.event and all(FAMILIES[m.family].normal for m in spec.markers)

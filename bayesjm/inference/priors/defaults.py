@@ -13,6 +13,7 @@ from bayesjm.formula.encoding import Design
 from bayesjm.inference.priors.hazard import HazardPriors
 from bayesjm.inference.priors.spreads import WIDTH, RoughFit, inverse_root, nearest_to_origin, scales
 from bayesjm.inference.priors.table import correlation_block, lkj
+from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import set_covariance
 from bayesjm.spec.parameters import POSITIVE
@@ -20,13 +21,6 @@ from bayesjm.spec.priors import DEGREES_OF_FREEDOM, Prior
 
 ETA = 2.0  # of the LKJ prior: nearly flat, but zero where G is singular
 _DEGREES_OF_FREEDOM = DEGREES_OF_FREEDOM, 8.0
-_AUXILIARY = {  # priors and starting values of parameters that have no unit
-    "size": (Prior("LogNormal", (1.5, 2.0), POSITIVE), 3.0),
-    "shape": (Prior("LogNormal", (1.5, 2.5), POSITIVE), 3.0),
-    "precision": (Prior("LogNormal", (2.5, 2.5), POSITIVE), 10.0),
-    "zero_probability": (Prior("Beta", (1.0, 1.0), (0.0, 1.0)), 0.2),
-    "df": _DEGREES_OF_FREEDOM,
-}
 
 
 def default_priors(likelihood: Likelihood, cohort: Cohort) -> tuple[tuple[Prior, ...], np.ndarray]:
@@ -82,9 +76,8 @@ class _Defaults:
             del means[intercept := places.beta[marker.fixed.columns.index("Intercept")]]
             self.priors[intercept] = Prior("Normal", (location, WIDTH * spread), centring=tuple(means.items()))
 
-        for place in places.auxiliary:
-            name = self.layout.parameters[place].variable
-            self._set(place, *((_half_t(spread), 0.6 * rough.residual_spread) if name == "sigma" else _AUXILIARY[name]))
+        for place, parameter in zip(places.auxiliary, FAMILIES[marker.family].parameters, strict=True):
+            self._set(place, *parameter.default(spread, rough.residual_spread))
         for levels in places.clusters:
             self._set(self.layout.parameters[levels.start].parent, _half_t(spread), 0.4 * rough.residual_spread)
             self.priors |= dict.fromkeys(levels, Prior("Normal", (0.0, 1.0)))

@@ -163,9 +163,8 @@ class Pilot:
         mode = self.mode
         layout = self.problem.likelihood.layout
         sigma = np.full(len(layout.sd), -1)
-        for marker, places in zip(layout.spec.markers, layout.markers, strict=True):
-            if marker.link == "identity":
-                sigma[places.effects] = places.auxiliary[0]
+        for places in layout.markers:
+            sigma[places.effects] = places.scale
 
         covariance = mode.fitted.covariance
         if self.copies > 1:
