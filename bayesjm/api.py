@@ -5,6 +5,7 @@ from typing import Any
 
 from bayesjm.errors import FormulaError
 from bayesjm.inference.problem import Problem
+from bayesjm.likelihood.effects.shapes import resolve_distribution
 from bayesjm.likelihood.families import resolve
 from bayesjm.model import Model
 from bayesjm.spec.build import read_model
@@ -66,7 +67,7 @@ def glmm(
     DataError, FormulaError
         With the column or the subjects at fault.
     """
-    options: dict[str, Any] = {"distribution": distribution, "components": components, "correlated": correlated}
+    options = resolve_distribution(distribution, components) | {"correlated": correlated}
     options |= {"subject": subject, "time": time, "missing": missing, "association": "none", "baseline": "spline"}
     options |= {"check_codes": check_codes, "check_duplicates": check_duplicates}
     return _build(formula, None, data, None, family, link, priors, options)
@@ -129,7 +130,7 @@ def joint(
         Columns that really change only at the visits, such as a dose that is raised by plan. Without this, a column
         that follows time closely is refused, since it would have to be written in the formula.
     """
-    options: dict[str, Any] = {"distribution": distribution, "components": components, "correlated": correlated}
+    options = resolve_distribution(distribution, components) | {"correlated": correlated}
     options |= {
         "subject": subject,
         "time": time,

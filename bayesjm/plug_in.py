@@ -48,7 +48,7 @@ class PlugIn:
         fitted = self._problem.marginal(self._theta)
         spec = self._likelihood.spec
         keys = pd.MultiIndex.from_product([self._problem.cohort.ids, spec.effects], names=["id", "effect"])
-        columns = {"mode": fitted.modes[:, 0]} if spec.distribution == "normal" else {}
+        columns = {"mode": fitted.modes[:, 0]} if fitted.distribution.is_normal else {}
         columns |= {"mean": fitted.mean, "sd": np.sqrt(np.diagonal(fitted.covariance, axis1=1, axis2=2))}
         return keys.to_frame(index=False).assign(**{name: values.ravel() for name, values in columns.items()})
 

@@ -27,6 +27,7 @@ from bayesjm.checks.statistics import (
     read_statistics,
 )
 from bayesjm.inference.problem import Problem
+from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
 from bayesjm.simulation.simulator import Simulator
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ class RandomEffectsCheck(Check):
         spec = self._problem.likelihood.spec
         options = self._measure
         grids = {label: GRID[points] for label, points in self._points.items()}
-        model = f"the fitted model, with its {reading.SHAPES[spec.distribution]}"
+        model = f"the fitted model, with its {DISTRIBUTIONS[spec.distribution].phrase}"
         return [
             reading.verdict(self, self._tests, model, refitted=self.method == "refit"),
             *reading.findings(self._tests, grids, options.tail_multiple, self.p_value),

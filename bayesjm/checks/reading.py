@@ -15,12 +15,6 @@ from bayesjm.spec.model import Spec
 
 type Tests = Mapping[Key, Comparison]
 
-SHAPES = {
-    "normal": "normal random effects",
-    "t": "t-distributed random effects",
-    "skewnormal": "skew-normal random effects",
-    "mixture": "normal mixture of random effects",
-}
 _DIRECTIONS = {  # for a low value and for a high one
     "skewness": ("the estimates lean more to the left", "the estimates lean more to the right"),
     "kurtosis": ("the estimates have lighter tails", "the estimates have heavier tails"),

@@ -100,11 +100,14 @@ class Pair:
         kinds = small.distribution, large.distribution
         nested = kinds[0] in ("normal", kinds[1]) and small.components <= large.components
         _require(nested, f"the distribution {kinds[1]} does not include {kinds[0]}")
-        if kinds[0] == "skewnormal":  # it is skewed along each effect in turn, so their coding and order matter
-            _require(np.array_equal(used, np.eye(*used.shape)), "the skew normals are of other effects")
+        if self.small.layout.distribution.follows_coding:
+            _require(
+                np.array_equal(used, np.eye(*used.shape)),
+                f"the {self.small.layout.distribution.name}s are of other effects",
+            )
         if kinds == ("normal", "t"):
             result.boundaries.append(f"df of {large.group}")
-        elif kinds[1] in ("skewnormal", "mixture") and (
+        elif not self.large.layout.distribution.elliptical and (
             added or len(self.small.layout.shape) < len(self.large.layout.shape)
         ):
             result.irregular.append(f"the smaller model does not identify the shape of the larger's {kinds[1]}")

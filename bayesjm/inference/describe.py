@@ -12,7 +12,6 @@ from bayesjm.spec.model import Event, Spec
 from bayesjm.spec.priors import Prior
 
 _BASELINES = {"spline": "a penalised cubic spline", "weibull": "Weibull", "piecewise": "piecewise constant"}
-_DISTRIBUTIONS = {"normal": "normal", "t": "Student t", "skewnormal": "skew normal", "mixture": "a normal mixture"}
 _CENTRED = {
     "beta": "at the covariates' means",
     "baseline": "along the mean trajectory",
@@ -56,13 +55,12 @@ def equations(layout: Layout) -> list[str]:
         lines += [f"{marker.formula}", f"  {marker.family}, with {mean} = {' + '.join(filter(None, terms))}"]
     if spec.event:
         lines += _event(layout, spec.event)
-    components = f" of {spec.components} components" if spec.distribution == "mixture" else ""
     related = ", correlated" if np.any(layout.partial >= 0) else ", uncorrelated" * (len(spec.effects) > 1)
     effects = ", ".join(spec.effects)
     return [
         *lines,
         f"b for each {spec.group}: {effects}",
-        f"  {_DISTRIBUTIONS[spec.distribution]}{components}{related}",
+        f"  {layout.distribution.name.format(components=spec.components)}{related}",
     ]
 
 

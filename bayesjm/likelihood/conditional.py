@@ -12,7 +12,7 @@ from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.jit import announce
 from bayesjm.kernels.rows import Rows
 from bayesjm.kernels.subject import Subject
-from bayesjm.likelihood.distribution import Distribution
+from bayesjm.likelihood.effects.normal import Distribution
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
 from bayesjm.streams import Random
@@ -69,8 +69,8 @@ def rule_for(likelihood: Likelihood, effort: Effort = "standard") -> Rule:
     if spec.distribution == "normal" and not spec.event and all(FAMILIES[m.family].normal for m in spec.markers):
         points = (2,) * 6
         size = 64  # the conditional is normal, and these are exact
-    elif spec.distribution == "skewnormal":  # its steep side needs closer points
-        points = tuple(2 * count for count in points[:2]) + points[2:]
+    else:
+        points = tuple(likelihood.layout.distribution.refinement * count for count in points[:2]) + points[2:]
     if effects <= len(points):
         return gauss_hermite(effects, points[effects - 1])
     return importance_sample(effects, max(size, 2 ** int(np.ceil(np.log2(10 * effects)))))

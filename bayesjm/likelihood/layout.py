@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesjm.errors import FormulaError
 from bayesjm.likelihood.baseline import Baseline
+from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.spec.model import Event, HazardLink, Marker, Spec
 from bayesjm.spec.parameters import POSITIVE, Parameter
@@ -42,6 +43,7 @@ class Layout:
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        self.distribution = DISTRIBUTIONS[spec.distribution]
         self.parameters: list[Parameter] = []
         self.markers: list[MarkerPlaces] = []
         for marker in spec.markers:
@@ -49,7 +51,7 @@ class Layout:
         self.causes = [self._add_cause(spec.event, cause) for cause in spec.event.causes] if spec.event else []
         self.sd = self._add([Parameter(spec.group, f"sd({e})", "sd", e, POSITIVE) for e in spec.effects])
         self.partial = self._add_correlations()  # (effect, effect): the place in θ, or -1
-        self.shape = self._add(self._shape_parameters())
+        self.shape = self._add([each.in_theta(spec.group, len(self)) for each in self.distribution.parameters(spec)])
 
     def __len__(self) -> int:
         return len(self.parameters)
@@ -141,18 +143,3 @@ class Layout:
                 pair = f"{labels[j]}, {labels[i]}"
                 (partial[i, j],) = self._add([Parameter(spec.group, f"corr({pair})", "corr", pair, (-1.0, 1.0))])
         return partial
-
-    def _shape_parameters(self) -> list[Parameter]:
-        spec = self.spec
-        unbounded = (-np.inf, np.inf)
-        entries: list[tuple[str, tuple[float, float]]] = []
-        if spec.distribution == "t":
-            entries = [("df", (2.0, np.inf))]
-        elif spec.distribution == "skewnormal":
-            entries = [(f"slant({effect})", unbounded) for effect in spec.effects]
-        elif spec.distribution == "mixture":  # a positive gap in the first effect puts the components in order
-            entries = [(f"share({c})", (0.0, 1.0)) for c in range(1, spec.components)]
-            for c in range(1, spec.components):
-                entries += [(f"gap({c}: {e})", unbounded if k else POSITIVE) for k, e in enumerate(spec.effects)]
-        shown = spec.distribution != "mixture"
-        return [Parameter(spec.group, term, "distribution", term, bounds, shown=shown) for term, bounds in entries]

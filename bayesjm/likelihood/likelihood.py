@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from bayesjm.data.cohort import Cohort
+from bayesjm.kernels.effects import Effects
 from bayesjm.kernels.rows import Rows, predictors
 from bayesjm.kernels.subject import Subject, log_likelihood_at
 from bayesjm.likelihood.blocks import Block, Term, cluster_term, pack
-from bayesjm.likelihood.distribution import Distribution, describe_effects
+from bayesjm.likelihood.effects.normal import Distribution
 from bayesjm.likelihood.families import FAMILIES, LINKS
 from bayesjm.likelihood.hazard import Hazard
 from bayesjm.likelihood.layout import Layout
@@ -21,7 +22,9 @@ class Likelihood:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.layout = Layout(spec)
-        self.effects = describe_effects(self.layout)
+        first = self.layout.sd.start
+        partial = np.where(self.layout.partial < 0, -1, self.layout.partial - first)
+        self.effects = Effects(self.layout.distribution.code, spec.components, first, partial)
         self._hazard = Hazard(self.layout, spec.event) if spec.event else None
 
     @property
@@ -31,7 +34,8 @@ class Likelihood:
         return self._hazard
 
     def distribution(self, theta: np.ndarray) -> Distribution:
-        return Distribution(self.effects, theta)
+        """That of b_i, at one θ or at (draw, parameter) of them."""
+        return self.layout.distribution(self.effects, theta)
 
     def rows(self, cohort: Cohort, *, event: bool = True) -> Rows:
         """The cohort's observed responses and, unless `event` is False, its event records."""

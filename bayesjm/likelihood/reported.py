@@ -19,10 +19,7 @@ type Key = tuple[str, str]
 def quantities(likelihood: Likelihood) -> list[Parameter]:
     """θ's own entries, in their order, and then any others."""
     spec = likelihood.spec
-    terms = []
-    if spec.distribution == "mixture":
-        numbers = range(1, spec.components + 1)
-        terms = [f"weight({c})" for c in numbers] + [f"mean({c}: {e})" for c in numbers for e in spec.effects]
+    terms = likelihood.layout.distribution.reported_terms(spec)
     return likelihood.layout.parameters + [Parameter(spec.group, term, "distribution", term) for term in terms]
 
 
@@ -41,13 +38,11 @@ def report(likelihood: Likelihood, theta: np.ndarray) -> np.ndarray:
     for intercept, shape in weibull_places(likelihood):
         values[:, intercept] -= _weibull_shift(likelihood, flat[:, shape])
     i, j = np.nonzero(layout.partial >= 0)
-    mixture = likelihood.spec.distribution == "mixture"
-    distributions = [likelihood.distribution(row) for row in flat] if mixture or len(i) > 1 else []
-    if len(i) > 1:
+    if len(i) > 1 or layout.distribution.reported_terms(layout.spec):
+        distribution = likelihood.distribution(flat)
         sd = flat[:, layout.sd]
-        values[:, layout.partial[i, j]] = np.array([d.covariance[i, j] for d in distributions]) / (sd[:, i] * sd[:, j])
-    if mixture:
-        values = np.hstack([values, [np.append(d.components[0], d.components[1] @ d.factor.T) for d in distributions]])
+        values[:, layout.partial[i, j]] = distribution.covariance[:, i, j] / (sd[:, i] * sd[:, j])
+        values = np.hstack([values, distribution.reported()])
     return values.reshape(*theta.shape[:-1], -1)
 
 
@@ -58,8 +53,7 @@ def to_theta(likelihood: Likelihood, given: Mapping[Key, float] | pd.Series) -> 
     values = dict(given.items())
     if unknown := [key for key in values if key not in {p.key for p in known}]:
         raise ValueError(f"{unknown[0]!r} is not a parameter. The model has {[p.key for p in known if p.parent < 0]}.")
-    mixture = likelihood.spec.distribution == "mixture"
-    derived = {layout.parameters[place].key for place in layout.shape} if mixture else set()
+    derived = {layout.parameters[place].key for place in layout.shape} if len(known) > len(layout) else set()
     if missing := [p.key for p in known if p.key not in values and p.parent < 0 and p.key not in derived]:
         raise ValueError(f"These parameters need a value: {missing}.")
     for p in known:
@@ -74,9 +68,8 @@ def to_theta(likelihood: Likelihood, given: Mapping[Key, float] | pd.Series) -> 
     correlation[i, j] = correlation[j, i] = theta[layout.partial[i, j]]
     covariance = correlation * np.outer(theta[layout.sd], theta[layout.sd])
     set_covariance(layout, theta, _cholesky(covariance, "The correlations do not form a valid correlation matrix."))
-    if mixture:
-        weights, means = np.split(rest, [likelihood.spec.components])
-        theta[layout.shape] = _mixture(weights, means.reshape(len(weights), -1), covariance)
+    if derived:
+        theta[layout.shape] = layout.distribution.from_reported(rest, covariance)
     return theta
 
 
@@ -98,16 +91,6 @@ def weibull_places(likelihood: Likelihood) -> list[range]:
 
 def _weibull_shift(likelihood: Likelihood, shape: np.ndarray) -> np.ndarray:
     return np.log(shape) + (shape - 1) * np.log(likelihood.hazard.baseline.reference)
-
-
-def _mixture(weights: np.ndarray, means: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    if np.any(weights <= 0) or not np.isclose(weights.sum(), 1) or np.any(np.diff(means[:, 0]) <= 0):
-        raise ValueError("A mixture needs positive weights that sum to 1, and means that increase in the first effect.")
-    means = means - weights @ means
-    within = covariance - means.T * weights @ means
-    factor = _cholesky(within, "The components' means are too far apart for the SDs, which are those of the whole.")
-    shares = (weights / np.cumsum(weights[::-1])[::-1])[:-1]
-    return np.append(shares, np.linalg.solve(factor, np.diff(means, axis=0).T).T)
 
 
 def _cholesky(matrix: np.ndarray, message: str) -> np.ndarray:

@@ -113,7 +113,9 @@ def _draw(
 ) -> np.ndarray:
     # Adding a centre's intercept blurs a skewed or mixed distribution towards the normal, but leaves a t its tails.
     spec = likelihood.spec
-    guide = likelihood if spec.distribution == "t" else Likelihood(replace(spec, distribution="normal", components=1))
+    guide = likelihood
+    if not likelihood.layout.distribution.polynomial_tails:
+        guide = Likelihood(replace(spec, distribution="normal", components=1))
     draw = partial(_draw_with_centres, links=links, guide=guide) if len(links) else draw_effects
     thetas, seed = task
     streams = Streams(seed, keys, len(thetas))
@@ -134,7 +136,7 @@ def _draw_with_centres(
     covariance = own.covariance + spread @ spread.T
     wide = theta[: len(guide.layout)].copy()
     set_covariance(guide.layout, wide, np.linalg.cholesky(covariance))
-    if likelihood.spec.distribution == "normal":
+    if own.is_normal:
         return draw_effects(likelihood, rows, wide, rng)
     fitted = conditional(guide, rows, wide, rule_for(guide, "rough"))
     total, weight = weighted_sample(rows, wide, fitted, rng, _PROPOSALS)

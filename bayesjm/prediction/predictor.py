@@ -10,11 +10,12 @@ import pandas as pd
 from bayesjm.data.cohort import Cohort
 from bayesjm.inference.posterior import CHUNK
 from bayesjm.labels import few
+from bayesjm.likelihood.effects.average import average
+from bayesjm.likelihood.effects.normal import Distribution
+from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood
-from bayesjm.prediction.average import average
 from bayesjm.prediction.history import is_crossed
-from bayesjm.prediction.population import Population
 from bayesjm.spec.model import Spec
 
 
@@ -38,7 +39,8 @@ def choose_markers(spec: Spec, marker: str | None) -> list[int]:
 
 
 def has_marginal_mean(spec: Spec, k: int) -> bool:
-    return not (spec.distribution == "t" and spec.markers[k].link == "log" and spec.markers[k].effects)
+    heavy = DISTRIBUTIONS[spec.distribution].polynomial_tails
+    return not (heavy and spec.markers[k].link == "log" and spec.markers[k].effects)
 
 
 def require_marginal_mean(spec: Spec, k: int) -> None:
@@ -99,7 +101,7 @@ class Predictor:
             if variance.any():
                 own = own + np.sqrt(variance[:, 0]) * self._stream(1, subject, self.k).standard_normal(len(own))
             if self.target.name == "marginal":
-                own = own + self._population.draw(self._stream(2, subject)) @ loading[j]
+                own = own + self._population.draw(self._stream(2, subject), 1)[:, 0] @ loading[j]
             mu = self.likelihood.inverse_link(self.k, own)
             trials = self.cohort.trials[visit[j], self.k]
             out[:, j] = self.family.draw(self._stream(3, row, self.k), mu, np.full(len(mu), trials), *auxiliary)
@@ -141,8 +143,8 @@ class Predictor:
         return np.random.default_rng([self.seed, *map(int, key)])
 
     @cached_property
-    def _population(self) -> Population:
-        return Population(self.likelihood, self.thetas)
+    def _population(self) -> Distribution:
+        return self.likelihood.distribution(self.thetas)
 
     @cached_property
     def _keys(self) -> tuple[np.ndarray, np.ndarray]:

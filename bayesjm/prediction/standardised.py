@@ -12,7 +12,7 @@ from bayesjm.errors import DataError
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.labels import few
 from bayesjm.labels import label as as_label
-from bayesjm.likelihood.distribution import Distribution
+from bayesjm.likelihood.effects.normal import Distribution
 from bayesjm.likelihood.likelihood import linear_predictor
 from bayesjm.likelihood.panels import whole
 from bayesjm.parallel import Seed

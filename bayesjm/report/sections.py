@@ -10,6 +10,7 @@ from bayesjm.errors import DataError
 from bayesjm.html import Html, heading, join, lines, paragraphs, picture, table
 from bayesjm.inference.describe import Description
 from bayesjm.inference.diagnostics import Diagnosis
+from bayesjm.prediction.predictor import has_marginal_mean
 
 if TYPE_CHECKING:
     from bayesjm.fit import Fit
@@ -64,7 +65,7 @@ def _effects(fit: "Fit") -> Html:
     if markers and fit._posterior.given_problem is not None:
         note = "A conditional contrast is for a subject whose random effects are 0. A marginal one averages over them"
         note += ", in a cohort in which nobody has the event." if fit._posterior.spec.event else "."
-        infinite = fit._posterior.spec.distribution == "t" and any(marker.link == "log" for marker in markers)
+        infinite = not all(has_marginal_mean(fit._posterior.spec, k) for k in range(len(fit._posterior.spec.markers)))
         if infinite:
             note += " No marginal mean exists under a log link with t-distributed effects."
         try:

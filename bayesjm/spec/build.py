@@ -46,7 +46,7 @@ def read_model(
     causes: Any = None,
     censored: Any = None,
     distribution: str = "normal",
-    components: int | None = None,
+    components: int = 1,
     correlated: bool = True,
     subject: str | None = None,
     missing: str = "error",
@@ -65,7 +65,6 @@ def read_model(
     tables = [visits] if subjects is None else [visits, subjects]
     responses = tuple(replace(r, formula=bind_marker(r.formula, tables)) for r in _responses(formulas, families))
     parsed = [response.formula for response in responses]
-    mixture = options.read_components(distribution, components)
     drop = options.choice("missing", missing, ("error", "drop")) == "drop"
     if not options.flag("correlated", correlated) and len(parsed) == 1:
         raise FormulaError("correlated=False separates several markers. For one, write (1 + t || id).")
@@ -120,7 +119,7 @@ def read_model(
         raise FormulaError(f"{few(twice)} would name two parts of the summary. Rename the column or the cause.")
     dtypes = {**cohort.subjects.dtypes, **cohort.visits.dtypes}
     levels = tuple((name, tuple(dtype.categories)) for name, dtype in dtypes.items() if dtype == "category")
-    spec = Spec(group, time, markers, event, distribution, mixture, bool(correlated), levels, tuple(cohort.visits))
+    spec = Spec(group, time, markers, event, distribution, components, bool(correlated), levels, tuple(cohort.visits))
     return replace(spec, reading=reading), cohort, replace(left_out, aliased=aliased_columns(spec))
 
 

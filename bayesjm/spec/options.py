@@ -17,7 +17,6 @@ from bayesjm.spec.model import Association
 
 ASSOCIATIONS = ("value", "slope", "area", "average", "shared", "none")
 BASELINES = ("spline", "weibull", "piecewise")
-DISTRIBUTIONS = ("normal", "t", "skewnormal", "mixture")
 MAX_NODES = 50
 MAX_COMPONENTS = 10
 
@@ -40,14 +39,6 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise FormulaError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
-
-
-def read_components(distribution: str, components: Any) -> int:
-    if choice("distribution", distribution, DISTRIBUTIONS) == "mixture":
-        return 2 if components is None else whole("components", components, 2, MAX_COMPONENTS)
-    if components is not None:
-        raise FormulaError(f"components= needs distribution='mixture', not {distribution!r}.")
-    return 1
 
 
 def read_associations(association: Any, markers: Sequence[str]) -> list[tuple[int, Association]]:

@@ -20,6 +20,7 @@ from bayesjm.formula.encoding import MAX_COLUMNS, Alias, Design, Factor, Groupin
 from bayesjm.formula.parse import parse_event, parse_marker
 from bayesjm.formula.syntax import PI, Expression, parse_expression, tokenize, with_pi
 from bayesjm.formula.terms import check_factor
+from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.spec import options
 from bayesjm.spec.model import Association, Event, HazardLink, Marker, Spec, Support
@@ -57,7 +58,7 @@ def spec_from_dict(saved: Mapping[str, Any]) -> Spec:
             time=None if saved["time"] is None else str(saved["time"]),
             markers=markers,
             event=None if saved["event"] is None else _read_event(saved["event"], len(markers)),
-            distribution=options.choice("distribution", saved["distribution"], options.DISTRIBUTIONS),
+            distribution=options.choice("distribution", saved["distribution"], list(DISTRIBUTIONS)),
             components=options.whole("components", saved["components"], 1, options.MAX_COMPONENTS),
             correlated=options.flag("correlated", saved["correlated"]),
             levels=tuple((str(item["column"]), _texts(item["levels"])) for item in saved["levels"]),

@@ -3,14 +3,13 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
 from bayesjm.formula.encoding import Design
 from bayesjm.formula.parse import parse_marker
 from bayesjm.formula.syntax import BASES
 from bayesjm.inference.describe import units
 from bayesjm.inference.posterior import Posterior, summarise
-from bayesjm.prediction.population import Population
+from bayesjm.likelihood.effects.shapes import Mixture
 from bayesjm.spec.model import Marker
 
 
@@ -61,7 +60,7 @@ def _ratio_name(marker: Marker) -> str | None:
 
 def covariance_draws(posterior: Posterior) -> np.ndarray:
     """(chain, draw, effect, effect)."""
-    covariance = Population(posterior.likelihood, posterior.thetas).covariance
+    covariance = posterior.likelihood.distribution(posterior.thetas).covariance
     return covariance.reshape(*posterior.draws.theta.shape[:2], *covariance.shape[1:])
 
 
@@ -92,10 +91,7 @@ def membership(posterior: Posterior) -> pd.DataFrame:
     (thetas, b) = posterior.paired
     total = np.zeros((len(ids), spec.components))
     for at in np.ndindex(thetas.shape[:2]):
-        distribution = posterior.likelihood.distribution(thetas[at])
-        weights, means = distribution.components
-        height = b[at] @ (means @ distribution.inverse).T + np.log(weights) - np.sum(means**2, axis=1) / 2
-        total += special.softmax(height, axis=1)
+        total += Mixture(posterior.likelihood.effects, thetas[at]).membership(b[at])
     index = pd.MultiIndex.from_product([ids, range(1, spec.components + 1)], names=["id", "component"])
     best = np.arange(spec.components) == total.argmax(axis=1)[:, None]
     probability = total / total.sum(axis=1, keepdims=True)

@@ -79,7 +79,7 @@ def unpooled(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def modes(problem: Problem, theta: np.ndarray) -> np.ndarray:
     """The conditional modes, as lme4 gives them. A b that is not normal may have several, so its mean serves."""
     fitted = conditional(problem.likelihood, problem.rows, theta)
-    return fitted.modes[:, 0] if problem.likelihood.spec.distribution == "normal" else fitted.mean
+    return fitted.modes[:, 0] if fitted.distribution.is_normal else fitted.mean
 
 
 def extreme_table(problem: Problem, theta: np.ndarray, threshold: float) -> pd.DataFrame:

@@ -97,7 +97,7 @@ def cloud(posterior: Posterior, chosen: list[int], outlines: int) -> Cloud:
     else:  # one margin of a skewed or mixed distribution has no simple form
         sample = distribution.draw(np.random.default_rng(0), 10**6)[:, chosen]
         height = np.histogram(sample[:, 0], edges)[0] / len(sample) / np.diff(edges)
-        if len(chosen) == 2 and posterior.spec.distribution != "normal":
+        if len(chosen) == 2 and not distribution.is_normal:
             region = Region.of(sample)
     names = [posterior.spec.effects[j] for j in chosen]
     density = np.array([(edges[1:] + edges[:-1]) / 2, height])

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from bayesjm import datasets
+from bayesjm.likelihood.effects.shapes import resolve_distribution
 from bayesjm.likelihood.families import resolve
 from bayesjm.spec.build import read_model
 
@@ -24,6 +25,7 @@ def glmm():
         formulas = formula if isinstance(formula, list) else [formula]
         names = family if isinstance(family, list) else [family] * len(formulas)
         families = [resolve(name, None) for name in names]
+        options |= resolve_distribution(options.get("distribution", "normal"), options.get("components"))
         return read_model(formulas, event, data, event_data, families=families, **options)
 
     return build

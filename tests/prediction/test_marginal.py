@@ -7,7 +7,7 @@ from prediction.frozen import frozen, visits
 from scipy import integrate, special, stats
 
 import bayesjm as bj
-from bayesjm.prediction.average import average
+from bayesjm.likelihood.effects.average import average
 
 INVERSE = {"logit": special.expit, "probit": special.ndtr, "cloglog": lambda x: -np.expm1(-np.exp(min(x, 50)))}
 INVERSE["log"] = lambda x: np.exp(min(x, 300))

@@ -134,7 +134,7 @@ def _starts(problem: Problem, space: Space) -> list[np.ndarray]:
     """A skew normal's likelihood is flat at no skew, and a mixture's has several peaks: try both sides."""
     layout = problem.likelihood.layout
     u = space.coordinates(space.start)
-    if layout.spec.distribution not in ("skewnormal", "mixture"):
+    if not layout.distribution.several_peaks:
         return [u]
     places = space.position(layout.shape)
     return [u, *(u + shift * np.eye(len(u))[place] for place in places for shift in (-2.0, 2.0))]

@@ -36,7 +36,7 @@ class Space:
         priors, self.start = default_priors(problem.likelihood, problem.cohort)
         parameters = layout.parameters
         self.free = np.setdiff1d(np.arange(len(layout)), [p.parent for p in parameters])
-        self._symmetric = layout.spec.distribution in ("normal", "t")
+        self._symmetric = layout.distribution.elliptical
         self._sd = np.array(layout.sd)
         self._pairs = np.nonzero(layout.partial >= 0)
         self._partial = layout.partial[self._pairs]

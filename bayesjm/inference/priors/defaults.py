@@ -49,7 +49,8 @@ class _Defaults:
         set_covariance(self.layout, self.start, self.root)
         for place in self.layout.partial[self.layout.partial >= 0]:
             self.priors |= lkj(correlation_block(self.layout, place), ETA)
-        self._shape()
+        for index, each in zip(self.layout.shape, self.layout.distribution.parameters(likelihood.spec), strict=True):
+            self._set(index, each.prior, each.start)
 
     def _set(self, place: int, prior: Prior, start: float = 0.0) -> None:
         self.priors[int(place)] = prior
@@ -101,18 +102,3 @@ class _Defaults:
                 mix = tuple(zip(effects, nearest.tolist(), strict=True))
                 prior = replace(_half_t(np.linalg.norm(nearest @ root)), mix=mix)
             self._set(self.layout.sd[effect], prior)
-
-    def _shape(self) -> None:
-        spec = self.likelihood.spec
-        for k, place in enumerate(self.layout.shape):
-            if spec.distribution == "t":
-                self._set(place, *_DEGREES_OF_FREEDOM)
-            elif spec.distribution == "skewnormal":
-                self._set(place, Prior("Normal", (0.0, 3.0)), 1.0)
-            elif k < spec.components - 1:  # the shares of a Dirichlet(2, ..., 2)
-                later = spec.components - 1 - k
-                self._set(place, Prior("Beta", (2.0, 2.0 * later), (0.0, 1.0)), 1 / (1 + later))
-            elif self.layout.parameters[place].bounds == POSITIVE:  # in SDs within a component; 0 would merge two
-                self._set(place, Prior("Gamma", (4.0, 1.25), POSITIVE), 2.5)
-            else:
-                self._set(place, Prior("Normal", (0.0, 2.0)))

@@ -99,7 +99,7 @@ class Pilot:
         layout = self.problem.likelihood.layout
         u = unconstrain(self.problem.likelihood, self.table, self.problem.start)
         starts = [u]
-        if layout.spec.distribution in ("skewnormal", "mixture"):
+        if layout.distribution.several_peaks:
             for shift in (-2.0, 2.0):
                 starts.append(u.copy())
                 starts[-1][layout.shape.start] += shift
@@ -182,7 +182,7 @@ class Pilot:
             mean = moved = point.fitted.mean  # the latter: from the prior's mean
             if self.copies > 1:
                 modes = point.fitted.modes
-                means = distribution.components[1] @ distribution.factor.T
+                means = distribution.anchors().mean @ distribution.factor.T
                 mean, moved = (np.concatenate(values.swapaxes(0, 1)) for values in (modes, modes - means))
             own = np.einsum("ijk,ik->ij", information, mean * scaling) * scaling
             return ((own + moved @ distribution.precision) / scaling**2).T

@@ -1,0 +1,1 @@
+"""The distributions of b_i."""

@@ -1,0 +1,119 @@
+"""The normal distribution of b_i, and what every other distribution has in common with it."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from bayesjm.kernels import effects as compiled
+from bayesjm.kernels.integral import Anchors
+from bayesjm.likelihood.effects.average import average
+from bayesjm.spec.model import Spec
+from bayesjm.spec.parameters import REAL, Parameter
+from bayesjm.spec.priors import Prior
+
+
+class ShapeParameter(NamedTuple):
+    term: str
+    prior: Prior
+    start: float = 0.0
+    bounds: tuple[float, float] = REAL
+    shown: bool = True  # in the default summary
+    parent: int = -1  # the shape parameter that is its prior's SD
+
+    def in_theta(self, part: str, first: int) -> Parameter:
+        """When the shape's parameters begin at θ[first]."""
+        parent = -1 if self.parent < 0 else first + self.parent
+        return Parameter(part, self.term, "distribution", self.term, self.bounds, parent, self.shown)
+
+
+class Distribution:
+    """b = `factor` · x, where x has a standard shape and mean 0. Here x is standard normal; subclasses change that.
+
+    It is made for one θ, or for (draw, parameter) of them, and then its arrays have the draws along their first axis.
+    """
+
+    code: ClassVar = compiled.NORMAL
+    name: ClassVar = "normal"  # in a printed model
+    phrase: ClassVar = "normal random effects"  # in a check's reading
+    is_normal: ClassVar = True
+    elliptical: ClassVar = True  # symmetric, with no direction of its own
+    follows_coding: ClassVar = False  # whether another origin or order of the effects gives another family
+    polynomial_tails: ClassVar = False  # then E exp(b) is infinite, and adding a normal leaves the tails as they are
+    several_peaks: ClassVar = False  # of the likelihood, so that a search needs several starts
+    refinement: ClassVar = 1  # times a normal's quadrature points
+
+    def __init__(self, effects: compiled.Effects, theta: np.ndarray) -> None:
+        self.effects = effects
+        self.size = len(effects.partial)
+        derived = [compiled.derive(effects, each) for each in np.array(theta, float, order="C", ndmin=2)]
+        self.derived = derived[0]  # with its derivatives, for the kernels
+        values = np.array([each[0] for each in derived]).reshape(*theta.shape[:-1], -1)
+        matrices, log_volume, self.shape = np.split(values, [4 * self.size**2, 4 * self.size**2 + 1], axis=-1)
+        matrices = np.moveaxis(matrices.reshape(*theta.shape[:-1], 4, self.size, self.size), -3, 0)
+        self.factor, self.inverse, self.root, self.precision = matrices
+        self.log_volume = log_volume[..., 0]
+
+    @classmethod
+    def parameters(cls, spec: Spec) -> list[ShapeParameter]:
+        """The entries of θ beyond the SDs and correlations."""
+        return []
+
+    @classmethod
+    def reported_terms(cls, spec: Spec) -> list[str]:
+        """What the summary gives in place of the shape's parameters, if those are hard to read."""
+        return []
+
+    @classmethod
+    def from_reported(cls, values: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """The shape's parameters, from the values of `reported_terms`."""
+        raise NotImplementedError
+
+    def reported(self) -> np.ndarray:
+        """The values of `reported_terms`."""
+        return self.shape[..., :0]
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """G."""
+        return self.root @ self.root.swapaxes(-1, -2)
+
+    def log_density(self, b: np.ndarray) -> np.ndarray:
+        """At one θ. Effects run along the last axis."""
+        x = self.inverse @ b.reshape(-1, self.size).T
+        value = np.empty(x.shape[1])
+        unused = np.zeros_like(self.shape)
+        compiled.standard_density(self.effects, self.shape, x, value, np.empty_like(x), np.zeros_like(value), unused)
+        return value.reshape(b.shape[:-1]) - self.log_volume
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """(count, effect), for each θ."""
+        normal = rng.standard_normal((*self.factor.shape[:-2], count, self.size))
+        return self._shaped(normal, rng) @ self.factor.swapaxes(-1, -2)
+
+    def mean(self, link: str, eta: np.ndarray, loading: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """E inverse_link(η + loading · b + a normal of this variance). η is (draw, row) and loading (row, effect)."""
+        return eta if link == "identity" else self._mean(link, eta, loading @ self.factor, variance)
+
+    def anchors(self) -> Anchors:
+        """Normals that together resemble the distribution of x at one θ, one for each place where a mode may be."""
+        return anchors(np.zeros(1), np.zeros((1, self.size)), np.ones((1, self.size)))
+
+    def _shaped(self, normal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draws of x, from as many of a standard normal."""
+        return normal
+
+    def _mean(self, link: str, eta: np.ndarray, loading: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """`mean`, with (draw, row, effect) loadings on x."""
+        return average(link, eta, variance + np.sum(loading**2, axis=2))
+
+    @classmethod
+    def in_pymc(cls, spec: Spec, shape: Any) -> Any:
+        """The PyMC distribution of x, given a vector of the shape's parameters."""
+        import pymc as pm  # slow to import
+
+        return pm.MvNormal.dist(np.zeros(len(spec.effects)), np.eye(len(spec.effects)))
+
+
+def anchors(log_weight: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> Anchors:
+    """From the weights of a mixture of normals, and its (component, effect) means and precisions."""
+    return Anchors(log_weight + 0.5 * np.log(precision).sum(axis=1), np.ascontiguousarray(mean), precision)
