@@ -14,12 +14,12 @@ from arviz_stats.utils import ELPDData
 from matplotlib.figure import Figure
 
 from bayesjm import html, memory
-from bayesjm.checks.compare import Check
+from bayesjm.checks.fitted import Fitted, checkable
 from bayesjm.checks.observations import ObservationCheck, check_observations
 from bayesjm.checks.parameters import replicate_thetas
 from bayesjm.checks.random_effects import RandomEffectsCheck, check_random_effects
-from bayesjm.checks.replicates import Workers
-from bayesjm.checks.statistics import Request
+from bayesjm.checks.request import Request
+from bayesjm.checks.result import Check
 from bayesjm.comparison import loo
 from bayesjm.comparison.accuracy import Accuracy, Options, assess
 from bayesjm.files import replacing
@@ -27,7 +27,7 @@ from bayesjm.inference import describe, groups
 from bayesjm.inference.diagnostics import Diagnosis
 from bayesjm.inference.posterior import Posterior, read_only, summarise, tidy
 from bayesjm.likelihood.reported import quantities
-from bayesjm.parallel import Seed
+from bayesjm.parallel import Seed, Workers
 from bayesjm.plots import curves
 from bayesjm.plots import effects as effect_plots
 from bayesjm.plots import risk as plots
@@ -854,18 +854,16 @@ class Fit:
         gradient function.
         """
         rng = np.random.default_rng(random_seed)
+        thetas = replicate_thetas(self._posterior, replicates, rng)
         return check_random_effects(
-            self._posterior.problem,
-            self._posterior.theta_mean,
-            replicate_thetas(self._posterior, replicates, rng),
+            checkable(self._posterior.problem, self._posterior.theta_mean, method, visits),
+            thetas,
             rng,
             Workers(cores, executor, progressbar),
             statistics=statistics,
             alternative=alternative,
             tail_multiple=tail_multiple,
             groups=groups,
-            method=method,
-            visits=visits,
         )
 
     def check_observations(
@@ -894,11 +892,9 @@ class Fit:
         """
         rng = np.random.default_rng(random_seed)
         workers = Workers(cores, executor, progressbar)
-        problem = self._posterior.problem
         thetas = replicate_thetas(self._posterior, replicates, rng)
-        return check_observations(
-            problem, self._posterior.theta_mean, thetas, rng, workers, time=time, bins=bins, visits=visits
-        )
+        model = Fitted(self._posterior.problem, self._posterior.theta_mean, visits)
+        return check_observations(model, thetas, rng, workers, time=time, bins=bins)
 
     def loo(
         self,

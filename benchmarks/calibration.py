@@ -24,10 +24,10 @@ from calibration_data import PARAMETERS, Setting, build
 
 import bayesjm as bj
 from bayesjm import parallel
-from bayesjm.checks.compare import Check
+from bayesjm.checks.fitted import checkable
 from bayesjm.checks.observations import check_observations
 from bayesjm.checks.random_effects import check_random_effects
-from bayesjm.checks.replicates import Workers
+from bayesjm.checks.result import Check
 from bayesjm.inference.ml.maximise import maximise
 from bayesjm.likelihood.conditional import rule_for
 
@@ -117,21 +117,23 @@ REPORTED = "chosen_on", "kept_aside", "at_random", "power", "other_faults"  # in
 def check(cell: Cell, study: int) -> dict[str, Check]:
     """The cell's checks of one study. Cells of one setting see the same data, whatever their methods."""
     rng = np.random.default_rng([zlib.crc32(str(cell.setting).encode()), study])
+    method = "refit" if cell.method == "refit" else "score"
     if cell.through_fit:
         fit = build(cell.setting, rng).fit(chains=2, draws=500, tune=300, cores=1, random_seed=rng, progressbar=False)
         shared = {"replicates": cell.replicates, "cores": 1, "random_seed": rng, "progressbar": False}
-        effects = partial(fit.check_random_effects, **shared)
+        effects = partial(fit.check_random_effects, method=method, **shared)
         observations = partial(fit.check_observations, **shared)
     else:
         options = {"baseline": "weibull", "hazard_nodes": 2} if cell.setting.family == "joint" else {}
         problem = build(cell.setting, rng, **options)._problem
         best = maximise(problem, rule_for(problem.likelihood, "rough"))
-        arguments = problem, best.theta, best.draws(rng, cell.replicates), rng, Workers(cores=1)
+        model = checkable(problem, best.theta, method)
+        arguments = model, best.draws(rng, cell.replicates), rng, parallel.Workers(cores=1)
         effects = partial(check_random_effects, *arguments)
         observations = partial(check_observations, *arguments)
     checks = {}
     if cell.method != "observations":
-        checks["effects"] = effects(method="refit" if cell.method == "refit" else "score")
+        checks["effects"] = effects()
     if cell.method in ("observations", "both"):
         checks["observations"] = observations()
     return checks

@@ -27,22 +27,24 @@ class Adjustment:
         """Whether the observed score is among the most distant, where it should be near the centre."""
         return bool(np.mean(self.length >= self.length[0]) < 0.05)
 
-    def move(self, values: np.ndarray, leads: np.ndarray, floor: float | np.ndarray = FLOOR) -> np.ndarray:
+    def move(self, values: np.ndarray, directions: np.ndarray, floor: float | np.ndarray = FLOOR) -> np.ndarray:
         """(data set, column). The first row stays as it is, and so do all in a column that the score determines.
 
-        `leads` are the few directions that get quadratic terms, as far as they are part of the score.
+        `directions` are the few that get quadratic terms, as far as they are part of the score.
         """
         count = len(values)
         terms = [self.linear]
-        leads = _whiten(self.linear @ (self.linear.T @ _standardise(leads)))
+        # With L'L = count × I, L L' D is the projection of the directions D on the score, up to its size.
+        directions = _whiten(self.linear @ (self.linear.T @ _standardise(directions)))
         if count >= _FEWEST_FOR_CURVES:
-            first, second = np.triu_indices(leads.shape[1])
-            terms += [leads[:, first] * leads[:, second], self.length]
+            first, second = np.triu_indices(directions.shape[1])
+            terms += [directions[:, first] * directions[:, second], self.length]
         basis = _whiten(np.column_stack(terms)) / np.sqrt(count)
         centred = values - values.mean(axis=0)
-        residual = centred - basis @ (basis.T @ centred)
+        residual = centred - basis @ (basis.T @ centred)  # e = (I - Q Q') t, with Q an orthonormal basis of the terms
         free = np.sum(residual**2, axis=0) > floor * np.sum(centred**2, axis=0)
-        spread = np.sqrt(np.maximum(1 - 1 / count - np.sum(basis**2, axis=1, keepdims=True), 1e-3))  # for leverage
+        # With leverage h = 1 / count + |row of Q|², replicate r moves to t_0 - e_0 + e_r √((1 - h_0) / (1 - h_r)).
+        spread = np.sqrt(np.maximum(1 - 1 / count - np.sum(basis**2, axis=1, keepdims=True), 1e-3))
         return values[0] + free * (residual * (spread[0] / spread) - residual[0])
 
 
@@ -54,6 +56,6 @@ def _standardise(columns: np.ndarray) -> np.ndarray:
 
 
 def _whiten(columns: np.ndarray) -> np.ndarray:
-    """Uncorrelated columns of mean 0 and variance 1 with the same span."""
+    """Uncorrelated columns of mean 0 and variance 1 with the same span: √rows × U, from X = U S V'."""
     vectors, sizes, _ = np.linalg.svd(_standardise(columns), full_matrices=False)
     return vectors[:, sizes > 1e-7 * sizes.max(initial=0)] * np.sqrt(len(columns))

@@ -2,71 +2,60 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from types import EllipsisType
 
 import numpy as np
 
 from bayesjm.checks.examined import Examined
+from bayesjm.checks.interface import GRID, EmpiricalBayes
 from bayesjm.data.cohort import Cohort
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.conditional import Conditional, conditional, rule_for
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood, linear_predictor, log_likelihood
 
-GRID = np.linspace(-2.5, 2.5, 21)  # in population SDs
 _STEP = GRID[1] - GRID[0]
 _SUBJECTS = 2**14  # whose rows are held at a time
+# The order of the score, whose last columns are not regressed on if there are too many for the replicates.
+_IMPORTANCE = {"beta": 0, "sd": 0, "corr": 2, "baseline": 3, "cluster": 4}
+
+
+class Readings:
+    """One marker's measurements in `count` data sets, which `cohort` holds end to end."""
+
+    def __init__(self, cohort: Cohort, marker: int, residual: np.ndarray, count: int) -> None:
+        self.cohort = cohort
+        self.count = count
+        self.visit = np.flatnonzero(~np.isnan(cohort.y[:, marker]))
+        self.subject = cohort.subject[self.visit]
+        self.data_set = self.subject // (len(cohort) // count)
+        self.y = cohort.y[self.visit, marker] / cohort.trials[self.visit, marker].clip(min=1)
+        self.residual = residual[self.visit]
+
+    def mean(
+        self, values: np.ndarray, of: np.ndarray | EllipsisType = ..., point: np.ndarray | int = 0, points: int = 1
+    ) -> np.ndarray:
+        """(data set, point): the mean of `values`, which are those `of` some readings. NaN where there is none."""
+        cell = self.data_set[of] * points + point
+        sums = np.bincount(cell, values, self.count * points)
+        sizes = np.bincount(cell, minlength=len(sums))
+        return np.divide(sums, sizes, out=np.full(len(sums), np.nan), where=sizes > 0).reshape(-1, points)
 
 
 @dataclass(frozen=True)
-class Estimates:
-    """Of several data sets with the same subjects. The effects are the examined ones."""
+class Records(EmpiricalBayes):
+    """With the data sets themselves. A residual is raw under an identity link, and otherwise Pearson's."""
 
-    likelihood: Likelihood
-    examined: Examined
-    cohort: Cohort  # the data sets, end to end
-    sd: np.ndarray  # (effect,): of the population
-    mean: np.ndarray  # (data set, subject, effect): the empirical Bayes estimates
-    variance: np.ndarray  # (data set, subject, effect)
-    density: np.ndarray  # (data set, subject, effect, point): of b_ij / sd_j given the subject's data, on GRID
-    residual: np.ndarray  # (visit, marker), given the estimates: raw under an identity link, and otherwise Pearson's
-    score: np.ndarray  # (data set, parameter)
+    cohort: Cohort
 
     @cached_property
-    def subject_residuals(self) -> np.ndarray:
-        """(power, marker, data set, subject): the mean residual and the mean square. NaN if never measured."""
-        out = np.full((2, self.residual.shape[1], len(self.cohort)), np.nan)
-        for k, residual in enumerate(self.residual.T):
-            seen = ~np.isnan(residual)
-            subject = self.cohort.subject[seen]
-            residual = residual[seen]
-            visits = np.bincount(subject, minlength=len(self.cohort))
-            for power, values in enumerate((residual, residual**2)):
-                np.divide(np.bincount(subject, values, len(visits)), visits, out=out[power, k], where=visits > 0)
-        return out.reshape(2, -1, *self.mean.shape[:2])
-
-    @property
-    def ordered_score(self) -> np.ndarray:
-        """With the parameters first that matter most, should there be too many for the replicates."""
-        order = {"beta": 0, "sd": 0, "corr": 2, "baseline": 3, "cluster": 4}
-        layout = self.likelihood.layout
-        scales = [marker.scale for marker in layout.markers]
-        rank = [0 if j in scales else order.get(p.variable, 1) for j, p in enumerate(layout.parameters)]
-        return self.score[:, np.argsort(rank, kind="stable")]
-
-    def marker(self, effect: int) -> int:
-        return self.examined.markers[effect]
-
-    def leads(self, effect: int) -> np.ndarray:
-        """(data set, direction): where a refit would move an effect's centre and SD, and its marker's dispersion."""
-        mean = self.mean[..., effect]
-        auxiliary = self.likelihood.layout.markers[self.marker(effect)].auxiliary
-        moments = mean.mean(axis=1), np.mean(mean**2 + self.variance[..., effect], axis=1)
-        return np.column_stack([*moments, self.score[:, auxiliary]])
+    def readings(self) -> list[Readings]:
+        return [Readings(self.cohort, k, residual, len(self.mean)) for k, residual in enumerate(self.residual.T)]
 
 
 def estimate(
     likelihood: Likelihood, examined: Examined, cohort: Cohort, theta: np.ndarray, count: int, densities: bool
-) -> Estimates:
+) -> Records:
     """`cohort` holds `count` data sets.
 
     With delayed entry the score leaves out the term for survival to entry, which all data sets have in common.
@@ -79,7 +68,13 @@ def estimate(
     mean, variance, density, residual = map(np.concatenate, parts)
     mean, variance, density = (a.reshape(count, len(cohort) // count, *a.shape[1:]) for a in (mean, variance, density))
     sd = np.sqrt(_variances(examined.weights, likelihood.distribution(theta).covariance))
-    return Estimates(likelihood, examined, cohort, sd, mean, variance, density, residual, np.sum(scores, axis=0))
+    score = np.sum(scores, axis=0)
+    layout = likelihood.layout
+    dispersion = [score[:, marker.auxiliary] for marker in layout.markers]
+    scales = [marker.scale for marker in layout.markers]
+    rank = [0 if j in scales else _IMPORTANCE.get(each.variable, 1) for j, each in enumerate(layout.parameters)]
+    score = score[:, np.argsort(rank, kind="stable")]
+    return Records(sd, mean, variance, density, residual, cohort.subject, examined.markers, score, dispersion, cohort)
 
 
 def _variances(weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -121,6 +116,7 @@ def _density(likelihood: Likelihood, rows: Rows, theta: np.ndarray, fitted: Cond
     mean = fitted.mean @ w[:, None] / sd
     variance = _variances(w[None], fitted.covariance) / sd**2
     narrow = variance < _STEP**2
+    # With mean m and variance v < h², use m √((1 - h²) / (1 - v)) and h²: then Var(m) + v is 1 before and after.
     mean = mean * np.sqrt((1 - _STEP**2) / (1 - np.minimum(variance, _STEP**2)))
     variance = np.maximum(variance, _STEP**2)
     normal = np.exp(-0.5 / variance * (GRID - mean) ** 2) / np.sqrt(2 * np.pi * variance)
@@ -136,6 +132,7 @@ def _on_line(rows: Rows, theta: np.ndarray, fitted: Conditional, w: np.ndarray, 
     variance = np.maximum(_variances(w[None], covariance), 1e-300)
     # E[b | w · b = value] = mean + Cov(b) w / Var(w · b) × (value - w · mean)
     b = mean[..., None] + (covariance @ w / variance)[..., None] * (values - mean @ w[:, None])[:, None]
+    # p(w · b | data) = p(data, b) / p(data) × √((2π)^(q - 1) |Cov(b)| / Var(w · b)), at that b
     log_volume = (mean.shape[1] - 1) * np.log(2 * np.pi) + np.linalg.slogdet(covariance)[1][:, None] - np.log(variance)
     b = b.swapaxes(1, 2)
     joint = log_likelihood(rows, theta, b) + fitted.distribution.log_density(b)

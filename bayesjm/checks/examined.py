@@ -45,7 +45,7 @@ def _combinations(marker: Marker, frame: pd.DataFrame, subject: np.ndarray) -> d
     columns = _random_columns(marker, frame)
     unit = dict(zip(marker.effects, np.eye(len(marker.effects)), strict=True))
     level = unit.get("Intercept", np.zeros(len(unit)))
-    places = []  # where the level is taken, if not at 0
+    where = []  # the level is taken, if not at 0
     others = {name: row for name, row in unit.items() if name != "Intercept"}
     trends = {}
 
@@ -56,17 +56,17 @@ def _combinations(marker: Marker, frame: pd.DataFrame, subject: np.ndarray) -> d
         if np.abs(at_start).max() > 1e-9:
             level = level + at_start
         if np.abs(at_start).max() > 1e-9 or start != 0:
-            places.append(f"{variable} = {start:.10g}")
+            where.append(f"{variable} = {start:.10g}")
         trends[f"trend from {variable} = {start:.10g} to {end:.10g}"] = (at_end - at_start) / (end - start)
 
     for name, row in others.items():
         if "Intercept" in unit and not _holds_zero(columns[name]):
             start, _ = _usual_span(columns[name], subject)
             level = level + start * row
-            places.append(f"{name} = {start:.10g}")
+            where.append(f"{name} = {start:.10g}")
 
-    label = "level at " + " and ".join(places) if places else "Intercept"
-    if not places and not trends:
+    label = "level at " + " and ".join(where) if where else "Intercept"
+    if not where and not trends:
         return unit
     return ({label: level} if level.any() else {}) | trends | others
 

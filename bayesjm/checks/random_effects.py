@@ -1,46 +1,36 @@
-"""The check of the distribution of the random effects."""
+"""The check of the distribution of the random effects. "The check" in docs/mathematics.md derives it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
-from numbers import Integral, Real
-from typing import TYPE_CHECKING
+from functools import partial
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from matplotlib.figure import Figure
 
-from bayesjm.checks import ranks, reading
-from bayesjm.checks.compare import Check, Comparison, Rule
-from bayesjm.checks.estimates import GRID
-from bayesjm.checks.examined import Examined
-from bayesjm.checks.refit import refit
-from bayesjm.checks.replicates import Measured, Workers, replicate
-from bayesjm.checks.statistics import (
-    GROUP_MEANS,
-    NAMES,
-    QUANTILES,
-    Effect,
-    Request,
-    Statistics,
-    quantile_ranks,
-    read_statistics,
-)
-from bayesjm.inference.problem import Problem
-from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
-from bayesjm.simulation.simulator import Simulator
+from bayesjm.checks.interface import Checkable, EmpiricalBayes
+from bayesjm.checks.ranks import LEVEL
+from bayesjm.checks.replicates import Measured, replicate
+from bayesjm.checks.request import Request, read_options, read_statistics
+from bayesjm.checks.result import Check, panel
+from bayesjm.checks.statistics import OF_EFFECTS
+from bayesjm.checks.statistics.base import Comparison
+from bayesjm.checks.statistics.effects import Gradient, GroupMeans, OfEffect, Quantiles, ResidualByGroup
+from bayesjm.parallel import Workers
+from bayesjm.plots import checks as plots
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-METHODS = "score", "refit"
-_OWN_FLOOR = 0.02  # a user may ask for the SD, which the fit determines but a quadratic follows only this closely
-_LEAST_DENSITY = 0.004  # in population SDs. A normal's is 0.018 at the ends of the grid
+_FEW_SUBJECTS = 50
+_FEW_EFFECTIVE = 30
+# By kind of plot: the statistic that is drawn, its heading, and the statistic whose p-value goes with it.
+_CURVES = {
+    "qq": (Quantiles.name, "Q-Q plot", None),
+    "gradient": (Gradient.name, "gradient function", Gradient.name),
+    "residuals": (GroupMeans.name, "residual by group", ResidualByGroup.name),
+}
 
 
 def check_random_effects(
-    problem: Problem,
-    theta: np.ndarray,
+    model: Checkable,
     thetas: np.ndarray,
     rng: np.random.Generator,
     workers: Workers,
@@ -49,51 +39,21 @@ def check_random_effects(
     alternative: str | Mapping[str, str] = "two-sided",
     tail_multiple: float = 1.5,
     groups: int = 3,
-    method: str = "score",
-    visits: str = "history",
 ) -> "RandomEffectsCheck":
-    """`theta` is the estimate, and `thetas` has a draw for each replicate. Refitting uses only their number."""
-    _validate(problem, tail_multiple, groups, method)
-    examined = Examined.of(problem.likelihood.spec, problem.cohort)
-    chosen = read_statistics(statistics, len(examined.labels))
-    measure = Statistics(problem.likelihood, examined, chosen, tail_multiple, groups)
-    rules = _rules(list(chosen), alternative)
-    simulator = Simulator(problem.likelihood, problem.cohort, visits)
-    if method == "refit":
-        theta, measured = refit(problem, simulator, measure, theta, len(thetas), rng, workers)
-    else:
-        measured = replicate(problem, simulator, measure, theta, thetas, rng, workers)
-    failures = len(thetas) + 1 - len(measured.score)
-    seed = int(rng.integers(2**63))
-    return RandomEffectsCheck(
-        problem, theta, measure, measured, rules, method, failures, reading.visits(simulator), seed
-    )
+    """`thetas` has a posterior draw for each replicate."""
+    # 1. Estimate every subject's effects from the observed data, at the model's estimate of θ.
+    observed = model.observed(densities=True)
 
+    # 2. Choose the statistics of those estimates: the ones that are tested, and two more for the plots.
+    options = read_options(model, observed, tail_multiple, groups)
+    chosen = read_statistics(statistics, alternative, options)
+    chosen += [kind(options, effect) for effect in range(len(model.effects)) for kind in (Quantiles, GroupMeans)]
 
-def _validate(problem: Problem, tail_multiple: float, groups: int, method: str) -> None:
-    if method not in METHODS:
-        raise ValueError(f"method must be 'score' or 'refit', not {method!r}.")
-    if not (isinstance(tail_multiple, Real) and 0 < tail_multiple < np.inf):
-        raise ValueError(f"tail_multiple must be a positive number of SDs, not {tail_multiple!r}.")
-    cohort = problem.cohort
-    measured = min(len(np.unique(cohort.subject[seen])) for seen in ~np.isnan(cohort.y.T))
-    if not (isinstance(groups, Integral) and 2 <= groups <= measured):
-        raise ValueError(f"groups must be a whole number from 2 to the {measured} measured subjects, not {groups!r}.")
+    # 3. Simulate a data set from each draw, estimate its effects in the same way, and keep its statistics and score.
+    measured = replicate(model, chosen, observed, thetas, rng, workers)
 
-
-def _rules(names: list[str], alternative: str | Mapping[str, str]) -> dict[str, Rule]:
-    sided = [name for name in names if name != "gradient"]
-    given = dict(alternative) if isinstance(alternative, Mapping) else dict.fromkeys(sided, alternative)
-    for name in given.keys() - set(sided):
-        raise ValueError(f"alternative names {name!r}, which is not among this check's statistics with sides, {sided}.")
-    for side in given.values() if isinstance(alternative, Mapping) else [alternative]:
-        if side not in ranks.ALTERNATIVES:
-            raise ValueError(f"alternative must be 'two-sided', 'greater' or 'less', not {side!r}.")
-    rules = {name: Rule(given.get(name, "two-sided"), "ranks" if name == "tail_count" else "own") for name in sided}
-    rules |= {name: replace(rule, floor=_OWN_FLOOR) for name, rule in rules.items() if name not in NAMES}
-    drawn = dict.fromkeys((QUANTILES, GROUP_MEANS), Rule(share=0))
-    # The gradient answers to any departure, so it counts as much as the three classical statistics together.
-    return rules | drawn | {"gradient": Rule("greater", "root", curve=True, density=True, share=3)}
+    # 4. Move each replicate to the observed score (`compare`), and rank the observed data among them.
+    return RandomEffectsCheck(model, chosen, measured, rng, observed, len(thetas))
 
 
 class RandomEffectsCheck(Check):
@@ -103,62 +63,43 @@ class RandomEffectsCheck(Check):
 
     def __init__(
         self,
-        problem: Problem,
-        theta: np.ndarray,
-        measure: Statistics,
+        model: Checkable,
+        statistics: Sequence[OfEffect],
         measured: Measured,
-        rules: Mapping[str, Rule],
-        method: str,
-        failures: int,
-        visits: str,
-        seed: int,
+        rng: np.random.Generator,
+        observed: EmpiricalBayes,
+        asked: int,
     ) -> None:
-        self._problem = problem
-        self._theta = theta
-        self._measure = measure
-        self._failures = failures
-        self._labels = measure.examined.labels
-        self.method = method
-        self._visits = visits
-        # A skewed distribution may have next to no mass at one end of the grid, and nothing can be judged there.
-        curves = {key: values for key, values in measured.values.items() if key[0] == "gradient"}
-        self._points = {key[1]: values.mean(axis=0) > _LEAST_DENSITY for key, values in curves.items()}
-        values = measured.values | {key: values[:, self._points[key[1]]] for key, values in curves.items()}
-        super().__init__(Measured(values, measured.leads, measured.score), rules, adjust=method == "score", seed=seed)
+        super().__init__(model, statistics, measured, rng)
+        self.method = "refit" if model.refitted else "score"
+        self._observed = observed
+        self._failures = asked - self.replicates
+        self._pairs = [(each, self._comparisons[each.key]) for each in statistics if each.weight > 0]
 
     @property
     def reading(self) -> list[str]:
         """Paragraphs on what the check does and does not show. They name no subject."""
-        spec = self._problem.likelihood.spec
-        options = self._measure
-        grids = {label: GRID[points] for label, points in self._points.items()}
-        model = f"the fitted model, with its {DISTRIBUTIONS[spec.distribution].phrase}"
         return [
-            reading.verdict(self, self._tests, model, refitted=self.method == "refit"),
-            *reading.findings(self._tests, grids, options.tail_multiple, self.p_value),
-            *reading.meaning(self._tests, spec, self.p_value),
-            *reading.sight(self._labels, self._effects[0].estimates),
-            self._visits,
-            *reading.cautions(self._tests, self._adjustment, self._failures, self.replicates),
+            self._verdict(self._model.description),
+            *self._findings(),
+            *self._meaning(),
+            *self._power(),
+            self._model.visits,
+            *self._cautions(self._failures),
         ]
 
     def estimates(self) -> pd.DataFrame:
         """The empirical Bayes estimates that were checked: a row for each id and a column for each examined effect."""
-        ids = self._problem.cohort.ids.rename("id")
-        return pd.DataFrame(self._effects[0].estimates.mean[0], ids, pd.Index(self._labels, name="effect"))
+        effects = pd.Index(self._model.effects, name="effect")
+        return pd.DataFrame(self._observed.mean[0], self._model.ids.rename("id"), effects, copy=True)
 
     def quantiles(self) -> pd.DataFrame:
         """The sorted estimates by effect and ``normal_quantile``, with a simultaneous 95% envelope for each effect."""
-        count = len(self._problem.cohort)
-        at = special.ndtri((quantile_ranks(count) + 0.5) / count)
-        bands = [self._comparisons[QUANTILES, label].band() for label in self._labels]
-        return self._stack([band.set_index(pd.Index(at, name="normal_quantile")) for band in bands])
+        return self._table(Quantiles.name)
 
     def group_means(self) -> pd.DataFrame:
         """The mean residual by effect and ``group``, from the lowest estimates up, each with its 95% band."""
-        index = pd.RangeIndex(1, self._measure.groups + 1, name="group")
-        bands = [self._comparisons[GROUP_MEANS, label].band(simultaneous=False) for label in self._labels]
-        return self._stack([band.set_index(index) for band in bands])
+        return self._table(GroupMeans.name)
 
     def gradient(self) -> pd.DataFrame:
         """The gradient function by effect and value ``b``, with a simultaneous 95% envelope for each effect.
@@ -166,16 +107,7 @@ class RandomEffectsCheck(Check):
         It is above 1 where the fitted distribution has too little mass. With a distribution other than the normal,
         or with delayed entry, the density that it is relative to is the replicates' mean.
         """
-        if not self._points:
-            raise ValueError("This check was run without the statistic 'gradient'.")
-        known = self._problem.likelihood.spec.distribution == "normal" and self._problem.entry_rows is None
-        bands = []
-        for label, sd in zip(self._labels, self._effects[0].estimates.sd, strict=True):
-            band = self._comparisons["gradient", label].band()
-            grid = GRID[self._points[label]]
-            band = band.div(stats.norm.pdf(grid) if known else band["expected"], axis=0)
-            bands.append(band.set_index(pd.Index(sd * grid, name="b")))
-        return self._stack(bands)
+        return self._table(Gradient.name)
 
     def subjects(self, top: int = 5, *, flagged_only: bool = True) -> pd.DataFrame:
         """The subjects who push each flagged statistic (p ≤ 0.05) furthest in the direction that it departs.
@@ -187,16 +119,15 @@ class RandomEffectsCheck(Check):
         if not (isinstance(top, Integral) and top > 0):
             raise ValueError(f"top must be a positive whole number, not {top!r}.")
         rows = []
-        estimates = self.estimates()
-        for (name, label), test in self._tests.items():
+        for each, test in self._pairs:
             if test.flagged or not flagged_only:
-                parts = self._parts(name, label, test)
-                own = estimates.get(label, estimates.iloc[:, 0] * np.nan)
+                parts = each.contributions(self._observed, test)
+                own = each.estimates(self._observed)[0] if each.arity == 1 else parts * np.nan
                 first = [i for i in np.argsort(-parts, kind="stable")[:top] if parts[i] > 0]
-                rows += [(name, label, own.index[i], own.iloc[i], parts[i]) for i in first]
+                rows += [(*each.key, self._model.ids[i], own[i], parts[i]) for i in first]
         return pd.DataFrame(rows, columns=["statistic", "effect", "id", "estimate", "contribution"])
 
-    def plot(self, kind: str | Sequence[str] | None = None, *, effects: str | Sequence[str] | None = None) -> "Figure":
+    def plot(self, kind: str | Sequence[str] | None = None, *, effects: str | Sequence[str] | None = None) -> Figure:
         """A row of panels for each effect.
 
         Parameters
@@ -207,26 +138,63 @@ class RandomEffectsCheck(Check):
         effects
             The effects to draw, if not all.
         """
-        from bayesjm.plots.checks import plot_random_effects
+        default = [each for each in [*_CURVES, "p_values"] if each != "gradient" or Gradient.name in self.p_values]
+        kinds = _choose("kind", kind, default, [*_CURVES, "p_values", "histograms"])
+        labels = _choose("effects", effects, self._model.effects, self._model.effects)
+        rows = [[each for kind in kinds for each in self._panels(kind, label)] for label in labels]
+        return plots.figure(rows, self.p_value, self.replicates)
 
-        return plot_random_effects(self, kind, effects)
+    def _panels(self, kind: str, label: str) -> list[plots.Panel]:
+        # A statistic of two effects goes with the first.
+        own = [test for each, test in self._pairs if self._model.effects[each.effect] == label]
+        if kind == "histograms":
+            return [panel(test, histogram=True) for test in own]
+        if kind == "p_values":
+            p_values = self.p_values.loc[[test.statistic.key for test in own]]
+            draw = partial(plots.p_values, p_values=p_values, effect=label, level=LEVEL, replicates=self.replicates)
+            return [plots.Panel(label, "every statistic", None, draw)]
+        name, heading, tested = _CURVES[kind]
+        return [panel(self._curve(name, label))._replace(heading=heading, p_value=self.p_values.get((tested, label)))]
 
-    @cached_property
-    def _effects(self) -> list[Effect]:
-        return self._measure.effects(self._problem.cohort, self._theta, 1)
+    def _curve(self, name: str, label: str) -> Comparison:
+        if (name, label) not in self._comparisons:
+            raise ValueError(f"This check was run without the statistic {name!r}.")
+        return self._comparisons[name, label]
 
-    def _stack(self, bands: list[pd.DataFrame]) -> pd.DataFrame:
-        return pd.concat(dict(zip(self._labels, bands, strict=True)), names=["effect"]).reset_index()
+    def _table(self, name: str) -> pd.DataFrame:
+        tests = {label: self._curve(name, label) for label in self._model.effects}
+        tables = {label: test.statistic.table(test) for label, test in tests.items()}
+        return pd.concat(tables, names=["effect"]).reset_index()
 
-    def _parts(self, name: str, label: str, test: Comparison) -> np.ndarray:
-        sign = 1 if test.high else -1
-        if name == "correlation":
-            return sign * self._measure.correlations(self._effects)[label][0]
-        effect = self._effects[self._labels.index(label)]
-        if name != "gradient":
-            return sign * effect.parts(name, self._measure.chosen[name])
-        # Each point at which mass is missing shares its part of the statistic among the subjects who may lie there.
-        density = effect.estimates.density[0, :, effect.index][:, self._points[label]]
-        weight = test.values.mean(axis=0)
-        missing = np.maximum(test.z[0], 0) ** 2 * weight / weight.sum()
-        return density @ (missing / np.maximum(density.sum(axis=0), 1e-300))
+    def _meaning(self) -> list[str]:
+        if self.p_value > LEVEL:
+            return [
+                "An ordinary value does not show that the distribution is right. It says that these statistics, with "
+                "this many subjects and visits, found nothing that the model could not have produced."
+            ]
+        ordered = [(each, test) for kind in OF_EFFECTS for each, test in self._pairs if type(each) is kind]
+        return self._model.advice([name for each, test in ordered if test.flagged and (name := each.remedy(test))])
+
+    def _power(self) -> list[str]:
+        """How little the check can see. Shrinkage scales a skewness by about the reliability to the power 3/2."""
+        between = self._observed.mean[0].var(axis=0)
+        within = self._observed.variance[0].mean(axis=0)
+        subjects = len(self._model.ids)
+        sentences = []
+        if subjects < _FEW_SUBJECTS:
+            sentences.append(f"With only {subjects} subjects, this check sees little but gross departures.")
+        for label, reliability in zip(self._model.effects, between / (between + within), strict=True):
+            if (worth := subjects * reliability**3) < min(_FEW_EFFECTIVE, subjects / 2):
+                sentences.append(
+                    f"Each subject's visits say little about {label}: the estimates hold {reliability:.0%} of its "
+                    f"variance, so for judging its shape these {subjects:,} subjects are worth about "
+                    f"{max(worth, 1):.0f} measured exactly. Even a strong departure could go unseen."
+                )
+        return [" ".join(sentences)] if sentences else []
+
+
+def _choose(name: str, given: str | Sequence[str] | None, default: Sequence[str], valid: Sequence[str]) -> list[str]:
+    chosen = list(default if given is None else [given] if isinstance(given, str) else given)
+    if not chosen or not set(chosen) <= set(valid):
+        raise ValueError(f"{name} must be among {list(valid)}, not {given!r}.")
+    return chosen

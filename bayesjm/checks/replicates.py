@@ -1,22 +1,18 @@
 """Replicated data sets, measured in batches."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from bayesjm import parallel
-from bayesjm.data.cohort import Cohort
-from bayesjm.inference.problem import Problem
-from bayesjm.simulation.simulator import Simulator
+from bayesjm.checks.interface import Checkable, EmpiricalBayes
+from bayesjm.checks.statistics.base import Key, Statistic
+from bayesjm.errors import ConvergenceError
+from bayesjm.parallel import Workers, available_cores, batches
 
-type Key = tuple[str, str]  # a statistic, and the effect, marker or cause that it is of
-type Measure = Callable[[Cohort, np.ndarray, int], Measured]  # of a cohort, θ, and the cohort's number of data sets
-
-_BATCH = 2**16  # rows of the likelihood at a time: enough to hide the cost of building a design
 _IN_MEMORY = 2**23  # rows whose replicates may be in the making at once
+_MOST_FAILURES = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,62 +20,53 @@ class Measured:
     """Data sets run along the first axis of every array."""
 
     values: dict[Key, np.ndarray]  # (data set, point)
-    leads: dict[str, np.ndarray]  # by the key's second part: the directions of the score that matter most to it
+    directions: dict[str, np.ndarray]  # by label: those of the score that matter most to its statistics
     score: np.ndarray
+
+    @classmethod
+    def of(cls, statistics: Sequence[Statistic], found: EmpiricalBayes) -> "Measured":
+        values = {each.key: each.measure(found).reshape(len(found.score), -1) for each in statistics}
+        by_label = {each.label: each for each in statistics}
+        return cls(values, {label: each.directions(found) for label, each in by_label.items()}, found.score)
 
     @classmethod
     def join(cls, parts: Sequence["Measured"]) -> "Measured":
         return cls(
             {key: np.concatenate([part.values[key] for part in parts]) for key in parts[0].values},
-            {key: np.concatenate([part.leads[key] for part in parts]) for key in parts[0].leads},
+            {key: np.concatenate([part.directions[key] for part in parts]) for key in parts[0].directions},
             np.concatenate([part.score for part in parts]),
         )
 
     def take(self, chosen: np.ndarray) -> "Measured":
         values = {key: each[chosen] for key, each in self.values.items()}
-        return Measured(values, {key: each[chosen] for key, each in self.leads.items()}, self.score[chosen])
-
-
-@dataclass(frozen=True)
-class Workers:
-    """Where the batches run. The results do not depend on it."""
-
-    cores: int | None = None
-    executor: Any = None
-    progressbar: bool = False
-
-    def run[Result](
-        self, function: Callable[[Any], Result], thetas: np.ndarray, size: int, rows: int, rng: np.random.Generator
-    ) -> list[Result]:
-        """Call `function` on each batch of `size` rows of `thetas`, paired with a seed."""
-        batches = [thetas[lo : lo + size] for lo in range(0, len(thetas), size)]
-        tasks = zip(batches, rng.integers(2**63, size=len(batches)), strict=True)
-        cores = self.cores or min(parallel.available_cores(), max(_IN_MEMORY // rows, 2))
-        results = []
-        with parallel.progress(len(thetas), "Replicates", self.progressbar) as bar:
-            for batch, result in zip(batches, parallel.run(function, tasks, self.executor, cores), strict=True):
-                results.append(result)
-                bar.update(len(batch))
-        return results
+        return Measured(values, {key: each[chosen] for key, each in self.directions.items()}, self.score[chosen])
 
 
 def replicate(
-    problem: Problem,
-    simulator: Simulator,
-    measure: Measure,
-    theta: np.ndarray,
+    model: Checkable,
+    statistics: Sequence[Statistic],
+    observed: EmpiricalBayes,
     thetas: np.ndarray,
     rng: np.random.Generator,
     workers: Workers,
 ) -> Measured:
-    """Measure at `theta` the observed data, which come first, and a replicate for each row of `thetas`."""
-    observed = measure(problem.cohort, theta, 1)
-    rows = len(problem.rows.y)
-    batch = partial(_batch, simulator, measure, theta)
-    size = max((1 + 3 * bool(problem.likelihood.spec.event)) * _BATCH // rows, 1)  # a hazard needs many designs
-    return Measured.join([observed, *workers.run(batch, thetas, size, rows, rng)])
+    """Measure the observed data, which come first, and a replicate for each row of `thetas`."""
+    parts = [Measured.of(statistics, observed)]
+    split = batches(thetas, model.batch)
+    tasks = zip(split, rng.integers(2**63, size=len(split)), strict=True)
+    workers = replace(workers, cores=workers.cores or min(available_cores(), max(_IN_MEMORY // model.rows, 2)))
+    for batch in workers.map(partial(_batch, model, statistics), tasks, list(map(len, split)), "Replicates"):
+        parts += batch
+    measured = Measured.join(parts)
+    if (made := len(measured.score) - 1) < (1 - _MOST_FAILURES) * len(thetas):
+        raise ConvergenceError(
+            f"Maximum likelihood failed on {len(thetas) - made} of {len(thetas)} replicates, and the rest would "
+            "not be a fair sample. Use the default method, which needs no refit."
+        )
+    return replace(measured, values={each.key: each.usable(measured.values[each.key]) for each in statistics})
 
 
-def _batch(simulator: Simulator, measure: Measure, theta: np.ndarray, task: tuple[np.ndarray, int]) -> Measured:
+def _batch(model: Checkable, statistics: Sequence[Statistic], task: tuple[np.ndarray, int]) -> list[Measured]:
     thetas, seed = task
-    return measure(simulator.records(thetas, np.random.default_rng(seed)), theta, len(thetas))
+    densities = any(each.density for each in statistics)
+    return [Measured.of(statistics, each) for each in model.replicated(thetas, np.random.default_rng(seed), densities)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesjm.checks.compare import Check
+from bayesjm.checks.result import Check
 from bayesjm.errors import DataError
 from bayesjm.html import Html, heading, join, lines, paragraphs, picture, table
 from bayesjm.inference.describe import Description

@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 
 import bayesjm as bj
+from bayesjm.checks.fitted import Fitted
 from bayesjm.checks.random_effects import check_random_effects
-from bayesjm.checks.replicates import Workers
+from bayesjm.parallel import Workers
 
 BILIRUBIN, DEATH = "log(bili) ~ year + (1 + year | id)", "Surv(years, death) ~ drug + age"
 GLMMS = {  # Bambi fits a subject's effects as independent, so these do too
@@ -84,19 +85,14 @@ def scale(size: int, seed: int, replicates: int = 0, **settings: Any) -> Figures
     fit, figures = fitted(build, seed, **settings)
     if replicates:
         # The method would refuse chains this short, so call what it calls.
-        thetas, rng = (
-            np.resize(fit._posterior.thetas, (replicates, len(fit._posterior.theta_mean))),
-            np.random.default_rng(seed),
-        )
-        check = partial(
-            check_random_effects,
-            fit._posterior.problem,
-            fit._posterior.theta_mean,
-            thetas,
-            rng,
-            Workers(2, None, False),
-        )
-        figures["check"] = timed(lambda: check().summary())[1]
+        posterior = fit._posterior
+        thetas = np.resize(posterior.thetas, (replicates, len(posterior.theta_mean)))
+
+        def check() -> pd.DataFrame:
+            model = Fitted(posterior.problem, posterior.theta_mean)
+            return check_random_effects(model, thetas, np.random.default_rng(seed), Workers(cores=2)).summary()
+
+        figures["check"] = timed(check)[1]
     return figures | {"visits": len(visits), "steps": fit.idata["sample_stats"]["n_steps"].mean().item()}
 
 

@@ -1,20 +1,32 @@
 """`check_observations`: its statistics against pandas, and the faults that each is there to find."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from sksurv.nonparametric import kaplan_meier_estimator
 
 import bayesjm as bj
-from bayesjm.checks import advice
-from bayesjm.checks.compare import Comparison
-from bayesjm.checks.observations import _RULES
-from bayesjm.checks.residuals import Variogram, variance_between_subjects
-from bayesjm.checks.survival import Halves
+from bayesjm.checks.estimates import Readings
+from bayesjm.checks.statistics import OF_OUTCOMES
+from bayesjm.checks.statistics.base import Comparison
+from bayesjm.checks.statistics.events import SurvivalByMarker, SurvivalCurve
+from bayesjm.checks.statistics.outcomes import Study
+from bayesjm.checks.statistics.residuals import VarianceBetweenSubjects, Variogram
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning", "error::RuntimeWarning")
 QUIET = {"random_seed": 1, "progressbar": False}
 T = np.arange(6.0)
+
+
+def study(model, time="t"):
+    return Study(model._likelihood.spec, model._cohort, time, bins=8)
+
+
+def readings(cohort, count=1):
+    """With the responses themselves as the residuals."""
+    return Readings(cohort, 0, cohort.y[:, 0], count)
 
 
 def check(y, family):
@@ -100,14 +112,14 @@ def test_the_variogram_and_the_variance_between_subjects_against_pandas():
     cohort, pairs = model._cohort, data.merge(data, on="id").query("t_x < t_y")
     square = (pairs.y_x - pairs.y_y) ** 2
     expected = square.groupby((pairs.t_y - pairs.t_x).round(3)).mean() / square.mean()
-    variogram = Variogram.of(model._likelihood.spec, cohort, 0)
-    np.testing.assert_allclose(variogram.centres, expected.index)
-    np.testing.assert_allclose(variogram.measure(cohort, 0, cohort.y[:, 0], 1)[0], expected)
+    variogram = Variogram(study(model), 0)
+    np.testing.assert_allclose(variogram.times, expected.index)
+    np.testing.assert_allclose(variogram.compute(readings(cohort))[0], expected)
 
     data = data.assign(size=data.y.abs() - data.y.abs().mean(), others=data.groupby("id").y.transform("size") - 1)
     pairs = data.merge(data, on="id").query("t_x != t_y")
     expected = np.sum(pairs.size_x * pairs.size_y / pairs.others_x) / np.sum(data["size"][data.others > 0] ** 2)
-    assert variance_between_subjects(cohort, 0, cohort.y[:, 0], 1).item() == pytest.approx(expected)
+    assert VarianceBetweenSubjects(study(model), 0).compute(readings(cohort)).item() == pytest.approx(expected)
 
 
 def test_a_group_with_a_larger_residual_variance_is_named():
@@ -123,8 +135,8 @@ def test_a_group_with_a_larger_residual_variance_is_named():
 
 def test_the_hazard_ratio_by_the_last_reading_against_a_loop(pbc_model):
     visits, subjects = bj.datasets.pbc()
-    halves = Halves.of(pbc_model._likelihood.spec, pbc_model._cohort, 0)
-    visits = visits.assign(high=np.log(visits.bili) > halves.cuts[np.searchsorted(halves.timeline.edges, visits.year)])
+    halves = SurvivalByMarker(study(pbc_model, "year"), 1, 0)
+    visits = visits.assign(high=np.log(visits.bili) > halves.cuts[np.searchsorted(halves.edges, visits.year)])
     assert visits.high.mean() == pytest.approx(0.5, abs=0.03)
     observed, expected = np.zeros(2), np.zeros(2)
     for who, time in subjects.query("death == 1")[["id", "years"]].itertuples(index=False):
@@ -132,7 +144,8 @@ def test_the_hazard_ratio_by_the_last_reading_against_a_loop(pbc_model):
         observed[int(last[who])] += 1
         expected += [1 - last.mean(), last.mean()]
     ratio = np.diff(np.log((observed + 0.5) / (expected + 0.5)))
-    np.testing.assert_allclose(halves.log_hazard_ratio(pbc_model._cohort.repeat(2), 1, 2), [ratio, ratio])
+    twice = SimpleNamespace(readings=[readings(pbc_model._cohort.repeat(2), 2)])
+    np.testing.assert_allclose(halves.measure(twice), [ratio, ratio])
 
 
 def test_a_missing_association_is_flagged():
@@ -144,10 +157,10 @@ def test_a_missing_association_is_flagged():
 
 
 @pytest.mark.parametrize(("fall", "gap", "flagged"), [(0.5, 0.015, False), (0.5, 0.03, True), (0.05, 0.015, True)])
-def test_a_gap_in_survival_must_be_large_enough_to_matter(fall, gap, flagged):
+def test_a_gap_in_survival_must_be_large_enough_to_matter(pbc_model, fall, gap, flagged):
     curves = np.linspace(1, 1 - fall, 21) + np.random.default_rng(0).normal(0, 0.003, (200, 21))
     curves[0] = curves[1:].mean(axis=0) - gap
-    test = Comparison(_RULES["survival"], curves, curves)
+    test = Comparison(SurvivalCurve(study(pbc_model, "year"), 1), curves, curves)
     assert test.flagged == flagged == test.band().eval("observed < lower").any()
 
 
@@ -168,9 +181,10 @@ def test_a_gap_in_survival_must_be_large_enough_to_matter(fall, gap, flagged):
 )
 def test_advice_is_not_to_try_what_the_model_has(formula, family, statistic, said, unsaid):
     data = pd.DataFrame({"id": np.repeat(range(20), 6), "t": np.tile(T, 20), "y": np.arange(120) % 7})
-    marker, values = bj.glmm(formula, data, family)._likelihood.spec.markers[0], np.linspace([1.0], [0.0], 20)
-    test = Comparison(_RULES[statistic], values, values)
-    text = advice.of_marker(statistic, test, marker, "t" if "t" in formula else None, 6)
+    (kind,) = [kind for kind in OF_OUTCOMES if kind.name == statistic]
+    chosen = kind(study(bj.glmm(formula, data, family), "t" if "t" in formula else None), 0)
+    values = np.linspace([1.0], [0.0], 20)
+    text = chosen.advice(Comparison(chosen, values, values))
     assert said in text and unsaid not in text
 
 
@@ -190,5 +204,5 @@ def test_the_variogram_does_not_see_the_order_of_readings_repeated_at_one_time()
     subject, time, _ = np.indices((10_000, 4, 2)).reshape(3, -1)
     data = pd.DataFrame({"id": subject, "t": time, "y": np.random.default_rng(0).normal(size=len(time))})
     model = bj.glmm("y ~ t + (1 | id)", data, time="t")
-    curve = Variogram.of(model._likelihood.spec, model._cohort, 0).measure(model._cohort, 0, model._cohort.y[:, 0], 1)
+    curve = Variogram(study(model), 0).compute(readings(model._cohort))
     np.testing.assert_allclose(curve, 1, atol=4 * np.sqrt(2 / 10_000))  # each lag has 10,000 disjoint pairs or more

@@ -4,10 +4,11 @@ import numpy as np
 import options
 import pytest
 
+from bayesjm.checks.fitted import Fitted
 from bayesjm.checks.observations import check_observations
 from bayesjm.checks.random_effects import check_random_effects
-from bayesjm.checks.replicates import Workers
 from bayesjm.inference.sampling.pilot import Pilot
+from bayesjm.parallel import Workers
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -20,7 +21,7 @@ def test_a_true_model_is_not_far_from_its_replicates(name):
     steps = rng.standard_normal((99, pilot.root.shape[1])) @ pilot.root.T
     thetas = np.array([pilot.evaluate(pilot.mode.u + step).theta for step in steps])
     for check in (check_random_effects, check_observations):
-        result = check(problem, pilot.mode.theta, thetas, rng, Workers(1))
+        result = check(Fitted(problem, pilot.mode.theta), thetas, rng, Workers(1))
         values = result.statistics()
         assert np.all(np.abs(values.iloc[0] - values[1:].mean()) <= 6 * values[1:].std())
         assert np.isfinite(result.summary()).all(axis=None) and result.p_values.median() > 0.05

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import bayesjm as bj
-from bayesjm.checks.statistics import DEFAULT, NAMES
+from bayesjm.checks.request import DEFAULT, KINDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning", "error::RuntimeWarning")
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -82,7 +82,7 @@ def test_the_monte_carlo_error_is_that_between_seeds(sleep_fit):
 
 
 def test_every_statistic_and_ones_own(sleep_fit):
-    chosen = {name: name for name in NAMES} | {"top": np.max, "sd": np.std, "constant": lambda b: 1}
+    chosen = {name: name for name in KINDS} | {"top": np.max, "sd": np.std, "constant": lambda b: 1}
     check = sleep_fit.check_random_effects(statistics=chosen, tail_multiple=1, groups=4, **QUIET)
     table, b = check.summary(), check.estimates()
     assert table.loc[("top", "days"), "observed"] == b["days"].max()

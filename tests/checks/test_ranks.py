@@ -5,8 +5,9 @@ import pytest
 
 from bayesjm.checks import ranks
 from bayesjm.checks.adjust import Adjustment
-from bayesjm.checks.compare import Rule, compare, overall_p_value
+from bayesjm.checks.compare import compare, overall_p_value
 from bayesjm.checks.replicates import Measured
+from bayesjm.checks.statistics.base import Statistic
 
 
 @pytest.mark.parametrize(("beyond", "replicates", "expected"), [(7, 999, 0.008), (4, 499, 0.010)])
@@ -49,9 +50,17 @@ def test_false_alarms_with_a_score_of_any_length(parameters):
     assert 0.025 < np.mean(flagged) < 0.065
 
 
+class Given(Statistic):
+    label = "e"
+
+    def __init__(self, name, scale="own"):
+        self.name = name
+        self.scale = scale
+
+
 def _compared(values, score):
     measured = Measured({("s", "e"): values[:, None]}, {"e": score[:, :1]}, score)
-    return compare(measured, {"s": Rule()}, Adjustment(score))["s", "e"]
+    return compare(measured, [Given("s")], Adjustment(score))["s", "e"]
 
 
 def test_a_statistic_that_the_score_determines_is_never_flagged():
@@ -79,6 +88,6 @@ def test_a_gross_misfit_gets_the_smallest_p_value(scale, gross):
         values = 0.1 * (score[:, :1] + rng.standard_normal((200, 8)))
         values[0, 0] = gross
         measured = Measured({(str(j), "e"): values[:, [j]] for j in range(8)}, {"e": score[:, :3]}, score)
-        tests = compare(measured, {str(j): Rule(scale=scale) for j in range(8)}, Adjustment(score))
-        assert tests["0", "e"].p_value == 2 / 200 and overall_p_value(tests) == 1 / 200
+        tests = compare(measured, [Given(str(j), scale) for j in range(8)], Adjustment(score))
+        assert tests["0", "e"].p_value == 2 / 200 and overall_p_value(tests.values()) == 1 / 200
         assert np.abs(tests["0", "e"].values[1:]).max() < 1  # no replicate is shown with the observed value

@@ -9,21 +9,23 @@ from scipy import integrate, special, stats
 
 import bayesjm as bj
 from bayesjm.checks import estimates
-from bayesjm.checks.estimates import GRID, estimate
+from bayesjm.checks.estimates import estimate
 from bayesjm.checks.examined import Examined
-from bayesjm.checks.statistics import NAMES, Effect, Statistics, read_statistics
+from bayesjm.checks.interface import GRID
+from bayesjm.checks.replicates import Measured
+from bayesjm.checks.request import KINDS, read_statistics
+from bayesjm.checks.statistics.effects import EffectOptions, ResidualByGroup
 
 
 def examined(model):
     return Examined.of(model._likelihood.spec, model._cohort)
 
 
-def measure(model, theta, names=NAMES, **options):
-    chosen = read_statistics(names, 2)
-    statistics = Statistics(
-        model._likelihood, examined(model), chosen, options.get("multiple", 1.5), options.get("groups", 3)
-    )
-    return {key: values[0] for key, values in statistics(model._cohort, np.array(theta, float), 1).values.items()}
+def measure(model, theta, names=tuple(KINDS), multiple=1.5):
+    found = estimate(model._likelihood, examined(model), model._cohort, np.array(theta, float), 1, True)
+    options = EffectOptions(examined(model).labels, found.sd, len(model._cohort), True, multiple, groups=3)
+    measured = Measured.of(read_statistics(names, "two-sided", options), found)
+    return {key: values[0] for key, values in measured.values.items()}
 
 
 def test_shrinkage_of_known_deviations():
@@ -35,8 +37,8 @@ def test_shrinkage_of_known_deviations():
 
     # Subject 3 has the lowest estimate, then subject 2.
     residual = np.repeat([0.40, 0.02, -0.40], [4, 2, 2])[:, None]
-    effect = Effect(replace(found, residual=residual), 0, 1.5, 3)
-    assert effect.residual_by_group() == pytest.approx([0.80])
+    statistic = ResidualByGroup(EffectOptions(("Intercept",), found.sd, 3, True, 1.5, groups=3), 0)
+    assert statistic.measure(replace(found, residual=residual)) == pytest.approx([0.80])
 
 
 def test_every_statistic_of_a_linear_mixed_model(sleep_model):

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesjm.data.cohort import Cohort
 from bayesjm.inference.ml.climb import climb
 from bayesjm.inference.ml.space import Space
 from bayesjm.inference.ml.surface import Surface
@@ -83,6 +84,10 @@ class Maximum:
         """(draw, parameter): θ from the normal approximation in u."""
         return self.surface.space.theta(self.u + rng.standard_normal((count, len(self.u))) @ self.root.T)
 
+    def refit(self, cohort: Cohort, start: np.ndarray | None) -> "Maximum":
+        """The same model and rule for a replicate of the data. Sharing the coordinates saves time."""
+        return maximise(self.surface.problem.with_cohort(cohort), self.surface.rule, start, space=self.surface.space)
+
 
 def maximise(
     problem: Problem,
@@ -94,8 +99,8 @@ def maximise(
 ) -> Maximum:
     """Search from the θ in `start`, or from rough values.
 
-    To save time, refits may share the `space` of the problem whose data they replicate. `exact` gives the digits that
-    a report needs. A rule with few points has no usable score, and its own approximation is climbed by differences.
+    `exact` gives the digits that a report needs. A rule with few points has no usable score, and its own approximation
+    is climbed by differences.
     """
     likelihood = problem.likelihood
     tolerance = _EXACT if exact else _QUICK

@@ -1,0 +1,128 @@
+"""Statistics of the event times: the Kaplan-Meier curve, and the hazard by a marker's last reading.
+
+A flexible baseline reproduces the whole cohort's curve whatever the association is. Only a comparison between
+subjects with high and low readings can show that an association is missing.
+"""
+
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.checks.estimates import Readings, Records
+from bayesjm.checks.statistics.base import Comparison
+from bayesjm.checks.statistics.outcomes import OfOutcome, Study, even_cut, intervals, visit_times
+from bayesjm.data.kaplan_meier import KaplanMeier, at_risk
+
+_SURVIVAL_POINTS = 20
+_INTERVALS = 8
+
+
+class OfCause(OfOutcome):
+    def __init__(self, study: Study, cause: int) -> None:
+        assert study.spec.event
+        self.section = len(study.spec.markers)
+        self.event = study.spec.event
+        self.cause = cause  # counted from 1
+        self.label = self.event.causes[cause - 1]
+
+    @classmethod
+    def each(cls, study: Study) -> list[Self]:
+        return [cls(study, cause) for cause in _causes(study)]
+
+    @property
+    def title(self) -> str:
+        """A cause may have only the number that the status column gave it."""
+        return self.label if self.label[:1].isalpha() else f"cause {self.label}"
+
+    def directions(self, found: Records) -> np.ndarray:
+        return np.sum(found.cohort.cause.reshape(len(found.score), -1) == self.cause, axis=1, keepdims=True)
+
+
+class SurvivalCurve(OfCause):
+    """With the other causes as censoring."""
+
+    name = "survival"
+    quantity = "Kaplan-Meier estimate"
+    alternative = "greater"
+    curve = True
+    tolerance = 0.02  # the fit leaves the curve so little freedom that a gap of 0.01 can be many SDs, yet not matter
+
+    def __init__(self, study: Study, cause: int) -> None:
+        super().__init__(study, cause)
+        self.axis = study.spec.time
+        # Evenly spaced: at one of its own event times, the observed curve would always have just dropped.
+        self.times = np.linspace(self.event.origin, np.quantile(study.cohort.stop, 0.95), _SURVIVAL_POINTS + 1)
+
+    def measure(self, found: Records) -> np.ndarray:
+        columns = found.cohort.stop, found.cohort.cause == self.cause, found.cohort.entry
+        records = zip(*(each.reshape(len(found.score), -1) for each in columns), strict=True)
+        return np.array([KaplanMeier(*record).survival(self.times) for record in records])
+
+    def finding(self, test: Comparison) -> str:
+        gap = np.abs(test.observed - test.expected).max()
+        remedy = "more knots" if self.event.baseline == "spline" else 'baseline="spline"'
+        remedy += ", or mend the model of the marker" if self.event.links else ""
+        return f"For {self.title}, the Kaplan-Meier curve lies up to {gap:.3f} from the model's: try {remedy}"
+
+    def table(self, test: Comparison) -> pd.DataFrame:
+        return super().table(test).clip(0, 1)
+
+
+class SurvivalByMarker(OfCause):
+    """From each visit to the next, a subject is high or low: above or below the median reading at about that time."""
+
+    name = "survival_by_marker"
+    quantity = "log hazard ratio, high to low reading"
+
+    def __init__(self, study: Study, cause: int, marker: int = 0) -> None:
+        super().__init__(study, cause)
+        self.marker = marker
+        self.label += f" by {study.spec.markers[marker].name}"
+        self.column = study.spec.time
+        readings = Readings(study.cohort, marker, study.cohort.y[:, marker], 1)
+        time = visit_times(study.cohort, self.column)[readings.visit]
+        self.edges, _ = intervals(time, _INTERVALS)
+        interval = np.searchsorted(self.edges, time)
+        self.cuts = np.array([even_cut(readings.y[interval == j]) for j in range(len(self.edges) + 1)])
+
+    @classmethod
+    def each(cls, study: Study) -> list[Self]:
+        return [cls(study, cause, k) for cause in _causes(study) for k in range(len(study.spec.markers))]
+
+    def measure(self, found: Records) -> np.ndarray:
+        readings = found.readings[self.marker]
+        cohort = readings.cohort
+        subject = readings.subject
+        time = visit_times(cohort, self.column)[readings.visit]
+        high = readings.y > self.cuts[np.searchsorted(self.edges, time)]
+        last = np.diff(subject, append=len(cohort)) > 0
+        start = np.maximum(time, cohort.entry[subject])
+        stop = np.where(last, cohort.stop[subject], np.roll(time, -1))
+        # A reading at the time of the event does not count: the event ends the interval before it.
+        event = (stop == cohort.stop[subject]) & (cohort.cause[subject] == self.cause)
+        kept = np.flatnonzero(start < stop)
+        data_sets = np.split(kept, np.searchsorted(readings.data_set[kept], np.arange(1, readings.count)))
+        return np.array([[_log_ratio(start[own], stop[own], event[own], high[own])] for own in data_sets])
+
+    def finding(self, test: Comparison) -> str:
+        linked = any(link.marker == self.marker for link in self.event.links)
+        remedy = "another kind of association" if linked else 'association="value" for this marker'
+        return (
+            f"For {self.title}, the hazard ratio is {np.exp(test.observed[0]):.2f} for a high last reading against a "
+            f"low one, where {np.exp(test.expected[0]):.2f} is expected: try {remedy}"
+        )
+
+
+def _causes(study: Study) -> range:
+    return range(1, 1 + len(study.spec.event.causes if study.spec.event else ()))
+
+
+def _log_ratio(start: np.ndarray, stop: np.ndarray, event: np.ndarray, high: np.ndarray) -> float:
+    """log (O₁ / E₁) - log (O₀ / E₀) from the log-rank test's counts, with a half added so that 0 events is finite."""
+    times = stop[event]
+    expected_high = np.sum(at_risk(times, stop[high], start[high]) / at_risk(times, stop, start))
+    observed = np.array([np.sum(event & ~high), np.sum(event & high)])
+    expected = np.array([len(times) - expected_high, expected_high])
+    low_ratio, high_ratio = (observed + 0.5) / (expected + 0.5)
+    return float(np.log(high_ratio / low_ratio))
