@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,50 +12,32 @@ import xarray as xr
 from arviz_stats.utils import ELPDData
 from matplotlib.figure import Figure
 
-from bayesjm import html, memory
+from bayesjm import html
 from bayesjm.checks.fitted import Fitted, checkable
 from bayesjm.checks.observations import ObservationCheck, check_observations
 from bayesjm.checks.parameters import replicate_thetas
 from bayesjm.checks.random_effects import RandomEffectsCheck, check_random_effects
 from bayesjm.checks.request import Request
-from bayesjm.checks.result import Check
 from bayesjm.comparison import loo
 from bayesjm.comparison.accuracy import Accuracy, Options, assess
 from bayesjm.files import replacing
 from bayesjm.inference import describe, groups
 from bayesjm.inference.diagnostics import Diagnosis
-from bayesjm.inference.posterior import Posterior, read_only, summarise, tidy
-from bayesjm.likelihood.reported import quantities
+from bayesjm.inference.intervals import tidy
+from bayesjm.inference.posterior import Posterior
 from bayesjm.parallel import Seed, Workers
-from bayesjm.plots import curves
-from bayesjm.plots import effects as effect_plots
 from bayesjm.plots import risk as plots
-from bayesjm.plots.residuals import residuals
-from bayesjm.prediction import dynamic, markers, risks, standardised
-from bayesjm.prediction.history import DRAWS
-from bayesjm.prediction.outlook import outlook
-from bayesjm.prediction.predict import require_choice
-from bayesjm.prediction.predictor import Predictor, choose_markers
-from bayesjm.prediction.risk_inputs import read_start, read_subjects
+from bayesjm.prediction import dynamic, markers, standardised
+from bayesjm.prediction.draws import DRAWS
+from bayesjm.prediction.landmark import read_start, read_subjects
 from bayesjm.prediction.standardised import baseline, standardise
-from bayesjm.prediction.targets import population_target, subject_target
 from bayesjm.report import sections
 from bayesjm.storage import saved_fit as storage
 from bayesjm.storage.prediction_only import without_subjects
-from bayesjm.storage.privacy import naming_columns
-from bayesjm.summaries import effects, views
+from bayesjm.storage.privacy import refuse_naming_columns
+from bayesjm.summaries import effects, figures, residuals, shrinkage
 from bayesjm.summaries.contrasts import contrasts
-from bayesjm.summaries.residuals import (
-    EVENT_KINDS,
-    MARKER_KINDS,
-    check_residual_draws,
-    collect,
-    event_residuals,
-    marker_residuals,
-    overdispersion_table,
-)
-from bayesjm.summaries.shrinkage import Parameters, extreme_table, plug_in, shrinkage_table
-from bayesjm.summaries.timeline import Timeline
+from bayesjm.summaries.shrinkage import Parameters
 
 
 class Fit:
@@ -75,7 +56,7 @@ class Fit:
 
     def _repr_html_(self) -> str:
         headline = html.paragraphs([self._description.headline])
-        return html.join(headline, sections.estimates(self), sections.convergence(self.diagnose()))
+        return html.join(headline, sections.estimates(self._posterior), sections.convergence(self.diagnose()))
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -85,32 +66,7 @@ class Fit:
         draw, id, effect). A thinned ``b`` is in the group ``posterior_effects`` instead. ``posterior_predictive`` has
         new responses given each subject's own b_i, for at most 100 draws a chain.
         """
-        return xr.DataTree.from_dict(self._groups())
-
-    def _groups(self) -> dict[str, xr.Dataset]:
-        likelihood = self._posterior.likelihood
-        settings = self._posterior.draws.settings
-        needed = 3.0 * self._posterior.draws.theta.nbytes
-        if self._posterior.given_problem is not None:
-            step = groups.predictive_step(self._posterior.cohort, settings.chains, settings.kept)
-            needed += groups.predictive_bytes(self._posterior.cohort, settings.chains * settings.kept / step)
-        memory.require(needed, "idata", "Free some memory, or use summary() and random_effects().")
-        posterior = groups.parameters(likelihood, self._posterior.reported)
-        if self._posterior.added is not None:
-            posterior = posterior.merge(self._posterior.added.copy(deep=True), compat="no_conflicts", join="exact")
-        statistics = {
-            name: (("chain", "draw"), values.copy()) for name, values in self._posterior.draws.statistics.items()
-        }
-        tree = {"posterior": posterior, "sample_stats": xr.Dataset(statistics, posterior[["chain", "draw"]].coords)}
-        if self._posterior.given_problem is not None:
-            home = "posterior" if settings.thin_effects == 1 else "posterior_effects"
-            tree[home] = tree.get(home, xr.Dataset()).assign(b=self._posterior.effects.copy(deep=False))
-            theta, b = (values[:, ::step] for values in self._posterior.paired)
-            draws = self._posterior.effects["draw"].values[::step]
-            rng = np.random.default_rng(0)
-            tree["posterior_predictive"] = groups.predictive(likelihood, self._posterior.cohort, theta, b, draws, rng)
-            tree["observed_data"] = groups.observed(likelihood, self._posterior.cohort)
-        return tree
+        return xr.DataTree.from_dict(groups.of_posterior(self._posterior))
 
     def summary(self, *, ci_prob: float = 0.95, full: bool = False, units: bool = False) -> pd.DataFrame:
         """The population parameters on the scale of the data, indexed by (part, term).
@@ -124,14 +80,7 @@ class Fit:
         units
             Add the text column ``per``: what each association is the log hazard ratio for. A printed fit has it.
         """
-        mixing = self._posterior.diagnosis.table
-        name = f"eti{100 * ci_prob:g}"
-        table = summarise(self._posterior.reported.reshape(-1, len(mixing)), ci_prob).set_index(mixing.index)
-        table = pd.concat([table.rename(columns={"lower": f"{name}_lb", "upper": f"{name}_ub"}), mixing], axis=1)
-        if units:
-            per = describe.units(self._posterior.likelihood.layout)
-            table["per"] = [per.get(key, "") for key in table.index]
-        return table[[full or quantity.shown for quantity in quantities(self._posterior.likelihood)]]
+        return effects.summary_table(self._posterior, ci_prob, full, units)
 
     def diagnose(self) -> Diagnosis:
         """R-hat and ESS of the parameters and of each b_i, and divergences, with what to do about any failure."""
@@ -162,7 +111,7 @@ class Fit:
             ``summary=False``, the draws. Quote the median, since a ratio's posterior is skewed. A probit marker has no
             rows, and nor has a Gaussian one unless its response is written ``log(y)``.
         """
-        return effects.result(*effects.ratios(self._posterior), summary, ci_prob)
+        return effects.ratios(self._posterior, summary, ci_prob)
 
     def contrast(
         self,
@@ -203,9 +152,7 @@ class Fit:
             A pair of rows for each comparison, whose ``target`` is ``"conditional"`` and then ``"marginal"``. In a
             joint model the latter is for a cohort in which nobody dies.
         """
-        return effects.result(
-            *contrasts(self._posterior, variable, values, at, marker, measure, marginal), summary, ci_prob
-        )
+        return contrasts(self._posterior, variable, values, at, marker, measure, marginal, summary, ci_prob)
 
     def covariance(
         self, *, matrix: bool = False, summary: bool = True, ci_prob: float = 0.95
@@ -225,12 +172,7 @@ class Fit:
         DataFrame or DataArray
             A row for each variance, covariance, SD and correlation, keyed by ``quantity``, ``effect`` and ``other``.
         """
-        if summary and not matrix:
-            return effects.result(*effects.covariance(self._posterior), summary, ci_prob)
-        g = effects.covariance_draws(self._posterior)
-        names = list(self._posterior.spec.effects)
-        coords = {"chain": np.arange(len(g)), "draw": np.arange(g.shape[1]), "effect": names, "other": names}
-        return pd.DataFrame(g.mean(axis=(0, 1)), names, names) if summary else xr.DataArray(g, coords, tuple(coords))
+        return effects.covariance(self._posterior, matrix, summary, ci_prob)
 
     def shrinkage(
         self, *, parameters: Parameters = None, summary: bool = True, ci_prob: float = 0.95
@@ -261,15 +203,7 @@ class Fit:
               For a Gaussian random intercept it is σ² / (σ² + n τ²).
             - ``mean``, ``sd``, ``lower``, ``upper``: the full posterior, which allows for the uncertainty of θ.
         """
-        table = shrinkage_table(self._posterior.problem, plug_in(self._posterior, parameters))
-        if not summary:
-            dims = self._posterior.effects.dims[2:]
-            shape = self._posterior.effects.shape[2:]
-            columns = table.drop(columns=list(dims)).items()
-            return self._posterior.effects.assign_coords(
-                {name: (dims, each.to_numpy().reshape(shape)) for name, each in columns}
-            )
-        return pd.concat([table, summarise(self._posterior.draws.effects.reshape(-1, len(table)), ci_prob)], axis=1)
+        return shrinkage.of_posterior(self._posterior, parameters, summary, ci_prob)
 
     def extreme_subjects(self, threshold: float = 2.0, *, parameters: Parameters = None) -> pd.DataFrame:
         """The subjects whose conditional mode lies beyond `threshold` SDs of all subjects' modes, most extreme first.
@@ -283,7 +217,8 @@ class Fit:
             ``id``, ``effect``, ``visits``, the ``estimate``, and that over the SD of the estimates (``z``) and over the
             population SD (``z_population``).
         """
-        return extreme_table(self._posterior.problem, plug_in(self._posterior, parameters), threshold)
+        theta = shrinkage.plug_in(self._posterior, parameters)
+        return shrinkage.extreme_table(self._posterior.problem, theta, threshold)
 
     def membership(self) -> pd.DataFrame:
         """Under ``distribution="mixture"``, each subject's posterior probability of each component.
@@ -334,27 +269,9 @@ class Fit:
             ``lower``, ``upper`` and ``one_draw``. Means are shrunk towards 0. It is ``one_draw``, the residuals at a
             single posterior draw, that should look standard normal (quantile) or censored exponential (Cox-Snell).
         """
-        require_choice("kind", kind, MARKER_KINDS + EVENT_KINDS)
-        targets = ("subject", "zero", "marginal") if kind == "response" else ("subject",)
-        require_choice(f"For {kind} residuals, random_effects", random_effects, targets)
-        check_residual_draws(self._posterior, kind, draws, summary)
-        own = random_effects == "subject"
-        target = (
-            subject_target(self._posterior, None, draws)
-            if own
-            else population_target(self._posterior, random_effects, draws)
+        return residuals.of_posterior(
+            self._posterior, kind, marker, random_effects, summary, ci_prob, draws, random_seed
         )
-        if kind in EVENT_KINDS:
-            if marker is not None:
-                raise ValueError(f"{kind} residuals are those of the event, so leave out marker=.")
-            return collect(event_residuals(self._posterior, target, kind), len(target.thetas), summary, ci_prob)
-        rng = np.random.default_rng(random_seed)
-        predictors = [
-            Predictor(self._posterior.likelihood, k, self._posterior.cohort, target)
-            for k in choose_markers(self._posterior.spec, marker)
-        ]
-        pieces = chain.from_iterable(marker_residuals(predictor, kind, rng) for predictor in predictors)
-        return collect(pieces, len(target.thetas), summary, ci_prob)
 
     def overdispersion(self, *, marker: str | None = None, parameters: Parameters = None) -> pd.DataFrame:
         """The classical ratio: the sum of squared Pearson residuals at the conditional modes, over its df.
@@ -368,9 +285,8 @@ class Fit:
         DataFrame
             A row for each marker: ``marker``, ``family``, ``chi_square``, ``df`` and ``ratio``.
         """
-        return overdispersion_table(
-            self._posterior.problem, plug_in(self._posterior, parameters), choose_markers(self._posterior.spec, marker)
-        )
+        theta = shrinkage.plug_in(self._posterior, parameters)
+        return residuals.overdispersion_table(self._posterior.problem, theta, marker)
 
     def predict(
         self,
@@ -507,20 +423,10 @@ class Fit:
             times past the last follow-up, where a spline or piecewise baseline keeps its last value, and a Weibull one
             and the markers follow their formulas. ``measurements`` counts the subject's values that were used.
         """
-        return risks.predict_risk(
-            self._posterior,
-            dynamic.survival,
-            history,
-            event_data,
-            landmark=landmark,
-            times=times,
-            ids=ids,
-            draws=draws,
-            summary=summary,
-            ci_prob=ci_prob,
-            random_seed=random_seed,
-            check_units=check_units,
+        states = dynamic.predict_states(
+            self._posterior, history, event_data, ids, landmark, times, draws, summary, random_seed, check_units
         )
+        return dynamic.gather(map(dynamic.survival, states), summary, ci_prob)
 
     def predict_incidence(
         self,
@@ -541,20 +447,10 @@ class Fit:
         The arguments are those of `predict_survival`, and the result has the further key ``cause``. With the same
         seed, each draw's survival and incidences add up to 1.
         """
-        return risks.predict_risk(
-            self._posterior,
-            dynamic.incidence,
-            history,
-            event_data,
-            landmark=landmark,
-            times=times,
-            ids=ids,
-            draws=draws,
-            summary=summary,
-            ci_prob=ci_prob,
-            random_seed=random_seed,
-            check_units=check_units,
+        states = dynamic.predict_states(
+            self._posterior, history, event_data, ids, landmark, times, draws, summary, random_seed, check_units
         )
+        return dynamic.gather(map(dynamic.incidence, states), summary, ci_prob)
 
     def plot_risk(
         self,
@@ -584,13 +480,7 @@ class Fit:
         """
         landmark = read_start(self._posterior, landmark)
         cohort = read_subjects(self._posterior, history, event_data, ids, landmark, check_units)
-        tables = outlook(self._posterior, cohort, landmark, horizon, marker, draws, ci_prob, random_seed)
-        return plots.landmark(
-            *tables,
-            self._posterior.spec.group,
-            str(self._posterior.spec.time),
-            self._posterior.likelihood.hazard.horizon,
-        )
+        return dynamic.plot_risk(self._posterior, cohort, landmark, horizon, marker, draws, ci_prob, random_seed)
 
     def accuracy(
         self,
@@ -986,13 +876,7 @@ class Fit:
             The horizontal axis. By default the model's time, or else the variable of the random slope, or else the
             only numeric covariate that changes within subjects.
         """
-        panels = []
-        for timeline in self._timelines(marker, time):
-            name, group = timeline.groups(by)
-            members = {level: timeline.measured[group[timeline.measured] == level] for level in group.categories}
-            groups = [(curves.group_title(name, g), s, *timeline.group_curve(s)) for g, s in members.items() if len(s)]
-            panels.append((timeline, groups))
-        return curves.trajectories(panels)
+        return figures.trajectories(self._posterior, by, marker, time)
 
     def plot_subjects(
         self,
@@ -1016,9 +900,7 @@ class Fit:
         show_ids
             If False, panels are numbered instead.
         """
-        timeline = Timeline(self._posterior, choose_markers(self._posterior.spec, marker)[0], time)
-        chosen = views.choose_subjects(timeline, ids, count)
-        return curves.subjects(timeline, [(i, timeline.subject_curves(i)) for i in chosen], show_ids)
+        return figures.subjects(self._posterior, ids, count, marker, time, show_ids)
 
     def plot_marginal(
         self,
@@ -1039,7 +921,7 @@ class Fit:
         marker, time
             As in `plot_trajectories`.
         """
-        return curves.marginal([(each, *each.typical_curves(by, at)) for each in self._timelines(marker, time)])
+        return figures.marginal(self._posterior, by, at, marker, time)
 
     def plot_caterpillar(
         self, effects: str | Sequence[str] | None = None, *, ci_prob: float = 0.95, show_ids: bool = True
@@ -1048,27 +930,21 @@ class Fit:
 
         With `show_ids`, up to 60 subjects are labelled. Of more than 400, evenly spaced ranks are drawn.
         """
-        table = tidy(self._posterior.effects.isel(effect=views.choose_effects(self._posterior, effects)), ci_prob)
-        return effect_plots.caterpillar(table, self._posterior.spec.group, ci_prob, show_ids)
+        return figures.caterpillar(self._posterior, effects, ci_prob, show_ids)
 
     def plot_effects(self, effects: str | Sequence[str] | None = None, *, show_ids: bool = True) -> Figure:
         """One random effect against another, by default the first two, with subjects' posterior ellipses and G's.
 
         A single effect is drawn as a histogram under its fitted density. `show_ids` labels up to five furthest out.
         """
-        return effect_plots.scatter(
-            views.cloud(self._posterior, views.choose_effects(self._posterior, effects, 2), 60), show_ids
-        )
+        return figures.random_effects(self._posterior, effects, show_ids)
 
     def plot_shrinkage(self, effects: str | Sequence[str] | None = None, *, show_ids: bool = True) -> Figure:
         """Arrows from each subject's unpooled estimate to the empirical Bayes one, for one effect or two.
 
         `show_ids` labels up to five that move furthest. Of more than 150 subjects, evenly spaced ranks are drawn.
         """
-        names = [self._posterior.spec.effects[j] for j in views.choose_effects(self._posterior, effects, 2)]
-        return effect_plots.shrinkage(
-            shrinkage_table(self._posterior.problem, self._posterior.theta_mean), names, show_ids
-        )
+        return figures.shrinkage(self._posterior, effects, show_ids)
 
     def plot_residuals(
         self, kind: str = "quantile", *, marker: str | None = None, time: str | None = None, random_seed: Seed = None
@@ -1089,15 +965,7 @@ class Fit:
         random_seed
             It chooses the draw, and randomises a discrete marker's quantile residuals.
         """
-        require_choice("kind", kind, MARKER_KINDS)
-        timelines = self._timelines(marker, time)
-        rng = np.random.default_rng(random_seed)
-        target = views.one_draw(self._posterior, rng)
-        events = views.event_views(self._posterior, target) if self._posterior.spec.event and marker is None else {}
-        return residuals([(each, views.marker_view(each, target, kind, rng)) for each in timelines], events, kind)
-
-    def _timelines(self, marker: str | None, time: str | None) -> list[Timeline]:
-        return [Timeline(self._posterior, k, time) for k in choose_markers(self._posterior.spec, marker)]
+        return figures.residuals(self._posterior, kind, marker, time, random_seed)
 
     def report(
         self,
@@ -1124,24 +992,17 @@ class Fit:
         replicates, random_seed, progressbar
             For the checks. The seed is fixed by default, so that a fit gives one report.
         """
-        cohort = None if self._posterior.given_problem is None else self._posterior.cohort
-        if not show_ids and (columns := naming_columns(self._posterior.spec, cohort)):
-            raise ValueError(f"{columns[0]!r} is a covariate, and its values name subjects. Pass show_ids=True.")
+        if not show_ids:
+            refuse_naming_columns(self._posterior)
+        checks: dict[str, Any] = {
+            "Check of the random effects": self.check_random_effects,
+            "Check of the observations": self.check_observations,
+        }
+        options = {"replicates": replicates, "random_seed": random_seed, "progressbar": progressbar}
+        title = title or f"{self._description.title} of {', '.join(each.name for each in self._posterior.spec.markers)}"
         with replacing(path) as draft:
-            checks: list[tuple[str, Check]] = []
-            if self._posterior.given_problem is not None and self._posterior.diagnosis.ok:
-                options: dict[str, Any] = {
-                    "replicates": replicates,
-                    "random_seed": random_seed,
-                    "progressbar": progressbar,
-                }
-                checks.append(("Check of the random effects", self.check_random_effects(**options)))
-                checks.append(("Check of the observations", self.check_observations(**options)))
-            title = (
-                title
-                or f"{self._description.title} of {', '.join(marker.name for marker in self._posterior.spec.markers)}"
-            )
-            draft.write_text(html.page(title, sections.report(self, checks, show_ids)), encoding="utf-8")
+            body = sections.report(self._posterior, self._description, self._software, checks, options, show_ids)
+            draft.write_text(html.page(title, body), encoding="utf-8")
 
     def save(self, path: str | Path, *, prediction_only: bool = False) -> None:
         """Write the fit to one netCDF file, which `bayesjm.load` and ArviZ open. A failure leaves an old file whole.
@@ -1155,12 +1016,11 @@ class Fit:
             Knots are rounded, and clusters of fewer than 5 patients are left out. Any other level with so few is an
             error.
         """
-        fit = self
+        saved = storage.Contents(self._posterior, self._description, self._software)
         if prediction_only:
-            fit = Fit(*without_subjects(self._posterior, self._description), self._software)
-        # Groups that were added to `idata`, such as a log-likelihood, are kept. The fit's own are made afresh.
-        further = {name: node.to_dataset() for name, node in fit.idata.children.items()} if "idata" in vars(fit) else {}
-        storage.write(path, storage.Contents(fit._posterior, fit._description, fit._software), further | fit._groups())
+            storage.write(path, without_subjects(saved))
+        else:
+            storage.write(path, saved, vars(self).get("idata"))  # only if it was ever made
 
 
 def posterior_of(fit: object, refusal: str = "This takes a result of fit().") -> Posterior:
@@ -1178,10 +1038,7 @@ def load(path: str | Path) -> Fit:
     DataError
         If the file is truncated, damaged, of another kind, or from a newer release.
     """
-    saved, groups = storage.read(path)
+    saved, idata = storage.read(path)
     fit = Fit(saved.posterior, saved.description, saved.software)
-    for group in groups.values():
-        if "b" in group:  # the fit's own draws, not a copy
-            group["b"] = group["b"].copy(deep=False, data=read_only(group["b"].values))
-    fit.idata = xr.DataTree.from_dict(groups)
+    fit.idata = idata
     return fit

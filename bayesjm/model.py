@@ -13,12 +13,13 @@ from bayesjm import html
 from bayesjm.errors import ConvergenceWarning, warn
 from bayesjm.fit import Fit
 from bayesjm.inference import describe, groups
+from bayesjm.inference.maximum_likelihood import maximise_likelihood
 from bayesjm.inference.posterior import Posterior, label_effects
 from bayesjm.inference.priors.table import draw_priors
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling import nuts
 from bayesjm.likelihood.reported import Key, report, to_theta
-from bayesjm.ml_fit import MLFit, fit_ml
+from bayesjm.ml_fit import MLFit
 from bayesjm.parallel import Seed
 from bayesjm.report import sections
 from bayesjm.simulation.simulator import Simulator
@@ -96,23 +97,20 @@ class Model:
         """
         settings = nuts.Settings(draws, tune, chains, target_accept, thin_effects)
         rng = np.random.default_rng(random_seed)
-        added = None
-        if self._pymc_variables and (names := self.pymc_model.named_vars.keys() - self._pymc_variables):
-            from bayesjm.inference.graph import model as graph
-
-            if executor is not None or effects_file is not None:
-                raise ValueError("executor and effects_file cannot be used once pymc_model has been added to.")
-            nuts.check_graph_memory(self._problem, settings)
-            result, everything = graph.sample(self.pymc_model, settings, rng, cores, progressbar)
-            added = everything[sorted(names & set(everything))]
-        else:
+        if not self._added_variables():
+            # The model is as it was built, so the compiled kernels give its log posterior.
             file = None if effects_file is None else Path(effects_file).expanduser().absolute()
-            options = {"cores": cores, "executor": executor, "progressbar": progressbar, "effects_file": file}
-            result = nuts.sample(self._problem, settings, rng, **options)
-        fit = Fit(Posterior(self._likelihood, self._problem, result, added), self._description)
-        if not fit.diagnose():
-            warn(str(fit.diagnose()), ConvergenceWarning)
-        return fit
+            sampled = nuts.sample(
+                self._problem, settings, rng, cores=cores, executor=executor, progressbar=progressbar, effects_file=file
+            )
+            posterior = Posterior(self._likelihood, self._problem, sampled)
+        elif executor is None and effects_file is None:
+            posterior = self._sample_pymc_model(settings, rng, cores, progressbar)
+        else:
+            raise ValueError("executor and effects_file cannot be used once pymc_model has been added to.")
+        if not posterior.diagnosis.ok:
+            warn(str(posterior.diagnosis), ConvergenceWarning)
+        return Fit(posterior, self._description)
 
     def fit_ml(self, quadrature_points: int | None = None) -> MLFit:
         """Fit by maximum likelihood, with b_i integrated out. Priors play no part, and a spline is not penalised.
@@ -125,9 +123,9 @@ class Model:
             Adaptive Gauss-Hermite points for each random effect; 1 is the Laplace approximation, lme4's default. By
             default, enough that more do not change the answer.
         """
-        if self._pymc_variables and self.pymc_model.named_vars.keys() - self._pymc_variables:
+        if self._added_variables():
             raise ValueError("fit_ml() would ignore what was added to pymc_model. Use fit(), or build the model again.")
-        return fit_ml(self._problem, self._description, quadrature_points)
+        return MLFit(maximise_likelihood(self._problem, quadrature_points), self._description)
 
     def simulate(
         self,
@@ -195,3 +193,15 @@ class Model:
                 observed[name] = xr.DataArray(real.copy(), {"id": prior["id"]}, "id")
                 predictive[name] = xr.DataArray(new.reshape(b.shape[:3]), {"id": prior["id"]}, ("chain", "draw", "id"))
         return xr.DataTree.from_dict({"prior": prior, "prior_predictive": predictive, "observed_data": observed})
+
+    def _added_variables(self) -> set[str]:
+        """Those that the user put in `pymc_model`."""
+        return self.pymc_model.named_vars.keys() - self._pymc_variables if self._pymc_variables else set()
+
+    def _sample_pymc_model(self, settings: nuts.Settings, rng: Seed, cores: int | None, progressbar: bool) -> Posterior:
+        from bayesjm.inference.graph import model as graph
+
+        nuts.check_graph_memory(self._problem, settings)
+        sampled, variables = graph.sample(self.pymc_model, settings, rng, cores, progressbar)
+        added = variables[sorted(self._added_variables() & set(variables))]
+        return Posterior(self._likelihood, self._problem, sampled, added)

@@ -14,13 +14,14 @@ from bayesjm.comparison.scores import METRICS, Outcomes, calibrate, score
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.ids import match_ids
 from bayesjm.errors import DataError, warn
-from bayesjm.inference.posterior import Posterior, summarise
+from bayesjm.inference.intervals import summarise
+from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import count, few
 from bayesjm.parallel import Seed
 from bayesjm.plots import risk as plots
 from bayesjm.prediction import dynamic
-from bayesjm.prediction.risk_inputs import entered, read_horizon, up_to
-from bayesjm.prediction.subjects import count_measurements, read_tables, recognise
+from bayesjm.prediction.landmark import entered, read_horizon, up_to
+from bayesjm.prediction.records import count_measurements, read_tables, recognise
 from bayesjm.spec.landmark import snap
 from bayesjm.spec.options import flag
 

@@ -18,7 +18,7 @@ from bayesjm.data.ids import which
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.prediction import dynamic
 from bayesjm.prediction.curves import runs
-from bayesjm.prediction.history import require_draws, spaced
+from bayesjm.prediction.draws import require_draws, spaced
 
 _MOST_REFITS = 10
 _MOST_PAIRED = 2000  # cases, and as many controls: beyond that, a sample of the pairs measures their change

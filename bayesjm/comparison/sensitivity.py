@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bayesjm.errors import DataError
-from bayesjm.inference.posterior import Posterior, summarise
+from bayesjm.inference.intervals import STATISTICS, summarise
+from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import label
 from bayesjm.likelihood.reported import quantities, summary_index
 from bayesjm.parallel import Seed
-from bayesjm.prediction.dynamic import incidence
+from bayesjm.prediction.draws import DRAWS
+from bayesjm.prediction.dynamic import gather, incidence, predict_states
 from bayesjm.prediction.markers import predict
-from bayesjm.prediction.predict import STATISTICS
-from bayesjm.prediction.risks import predict_risk
 from bayesjm.spec.landmark import snap
 
 _NOTABLE = 0.5  # a shift, in posterior SDs
@@ -108,7 +108,11 @@ def sensitivity(
         landmark, times = _window(first, landmark, times)
         ids = first.cohort.ids[_at_risk(first, common, landmark)] if own else None
         tables: dict[str, Any] = {
-            name: predict_risk(fit, incidence, landmark=landmark, times=times, ids=ids, **shared)
+            name: gather(
+                map(incidence, predict_states(fit, history, event_data, ids, landmark, times, DRAWS, True, seed, True)),
+                True,
+                ci_prob,
+            )
             for name, fit in fits.items()
         }
         risks = _side_by_side({name: table.set_index(["id", "cause", "time"]) for name, table in tables.items()})

@@ -5,11 +5,36 @@ import xarray as xr
 
 from bayesjm import memory
 from bayesjm.data.cohort import Cohort
-from bayesjm.inference.posterior import CHUNK
+from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
 from bayesjm.likelihood.reported import quantities
+
+
+def of_posterior(posterior: Posterior) -> dict[str, xr.Dataset]:
+    """The groups of a fit's `idata`."""
+    likelihood = posterior.likelihood
+    settings = posterior.draws.settings
+    needed = 3.0 * posterior.draws.theta.nbytes
+    if posterior.given_problem is not None:
+        step = predictive_step(posterior.cohort, settings.chains, settings.kept)
+        needed += predictive_bytes(posterior.cohort, settings.chains * settings.kept / step)
+    memory.require(needed, "idata", "Free some memory, or use summary() and random_effects().")
+    dataset = parameters(likelihood, posterior.reported)
+    if posterior.added is not None:
+        dataset = dataset.merge(posterior.added.copy(deep=True), compat="no_conflicts", join="exact")
+    statistics = {name: (("chain", "draw"), values.copy()) for name, values in posterior.draws.statistics.items()}
+    tree = {"posterior": dataset, "sample_stats": xr.Dataset(statistics, dataset[["chain", "draw"]].coords)}
+    if posterior.given_problem is not None:
+        home = "posterior" if settings.thin_effects == 1 else "posterior_effects"
+        tree[home] = tree.get(home, xr.Dataset()).assign(b=posterior.effects.copy(deep=False))
+        theta, b = (values[:, ::step] for values in posterior.paired)
+        draws = posterior.effects["draw"].values[::step]
+        rng = np.random.default_rng(0)
+        tree["posterior_predictive"] = predictive(likelihood, posterior.cohort, theta, b, draws, rng)
+        tree["observed_data"] = observed(likelihood, posterior.cohort)
+    return tree
 
 
 def variable_places(likelihood: Likelihood) -> dict[str, dict[str, int]]:

@@ -46,6 +46,10 @@ class Posterior:
         return self.problem.cohort
 
     @property
+    def given_cohort(self) -> Cohort | None:
+        return None if self.given_problem is None else self.cohort
+
+    @property
     def thetas(self) -> np.ndarray:
         """(draw, parameter), chain after chain."""
         return self.draws.theta.reshape(-1, self.draws.theta.shape[-1])
@@ -74,25 +78,16 @@ class Posterior:
         table = mixing(self.reported, summary_index(known))
         divergences = int(self.draws.statistics["diverging"].sum())
         # The label of a cluster, such as an eye or a household, may name a subject.
-        names = tuple(
-            f"one intercept of {each.part}" if each.variable == "cluster" else str(each.key) for each in known
-        )
-        return Diagnosis(
-            table,
-            divergences,
-            self._hazard_error(),
-            self.draws.settings,
-            self._effect_mixing(),
-            names,
-            self._distortions(),
-        )
+        names = tuple(f"one intercept of {q.part}" if q.variable == "cluster" else str(q.key) for q in known)
+        bent = [] if self.given_problem is None else distorted_associations(self.problem, self.theta_mean)
+        settings = self.draws.settings
+        return Diagnosis(table, divergences, self._hazard_error(), settings, self._effect_mixing(), names, bent)
 
     def _effect_mixing(self) -> pd.DataFrame:
         if self.given_problem is None or not can_examine(self.draws.effects.shape[1]):
             return pd.DataFrame(columns=["ess", "r_hat"], dtype=float)
         ess, r_hat = effect_mixing(self.draws.effects)
-        index = pd.MultiIndex.from_product([self.cohort.ids, self.spec.effects], names=["id", "effect"])
-        return pd.DataFrame({"ess": ess.ravel(), "r_hat": r_hat.ravel()}, index)
+        return pd.DataFrame({"ess": ess.ravel(), "r_hat": r_hat.ravel()}, effect_index(self.spec, self.cohort))
 
     def _hazard_error(self) -> float:
         if self.spec.event is None or self.given_problem is None:
@@ -101,15 +96,16 @@ class Posterior:
         b = self.draws.effects[:, :: -(-self.draws.effects.shape[1] // 50), subject].mean(axis=(0, 1))
         return hazard_error(self.likelihood, self.cohort.take(subject), self.theta_mean, b)
 
-    def _distortions(self) -> list[str]:
-        return [] if self.given_problem is None else distorted_associations(self.problem, self.theta_mean)
-
 
 def read_only(values: np.ndarray) -> np.ndarray:
     """A view through which a user cannot change the fit. A copy of the draws of b might not fit in memory."""
     view = values.view()
     view.flags.writeable = False
     return view
+
+
+def effect_index(spec: Spec, cohort: Cohort) -> pd.MultiIndex:
+    return pd.MultiIndex.from_product([cohort.ids, spec.effects], names=["id", "effect"])
 
 
 def label_effects(spec: Spec, cohort: Cohort, b: np.ndarray, thin: int = 1) -> xr.DataArray:
@@ -120,23 +116,3 @@ def label_effects(spec: Spec, cohort: Cohort, b: np.ndarray, thin: int = 1) -> x
         "effect": list(spec.effects),
     }
     return xr.DataArray(b, coords, tuple(coords), name="b")
-
-
-def summarise(values: np.ndarray, ci_prob: float = 0.95) -> pd.DataFrame:
-    """The mean, SD and equal-tailed interval of each column of (draw, quantity) values."""
-    if not 0 < ci_prob < 1:
-        raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
-    width = max(CHUNK // len(values), 1)
-    parts = [np.empty((4, 0))]
-    for lo in range(0, values.shape[1], width):
-        part = np.ascontiguousarray(values[:, lo : lo + width].T)
-        interval = np.quantile(part, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=1)
-        parts.append(np.vstack([part.mean(axis=1), part.std(axis=1, ddof=1), interval]))
-    return pd.DataFrame(np.hstack(parts).T, columns=["mean", "sd", "lower", "upper"])
-
-
-def tidy(draws: xr.DataArray, ci_prob: float = 0.95) -> pd.DataFrame:
-    """A row for each cell of draws with dims (chain, draw, ...): its coordinates, then `summarise`."""
-    keys = pd.MultiIndex.from_product([draws[dim].values for dim in draws.dims[2:]], names=list(draws.dims[2:]))
-    values = draws.values.reshape(draws.sizes["chain"] * draws.sizes["draw"], -1)
-    return pd.concat([keys.to_frame(index=False), summarise(values, ci_prob)], axis=1)

@@ -1,6 +1,9 @@
 """Markers over time."""
 
 import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +12,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from bayesjm.plots.style import COLOURS, FAINT, MODEL, OBSERVED, grid, styled
-from bayesjm.summaries.grid import text
-from bayesjm.summaries.timeline import Timeline, binned, spread
+from bayesjm.plots.points import binned, evenly_spaced
+from bayesjm.plots.style import COLOURS, FAINT, MODEL, OBSERVED, band, grid, hide, legend_below, styled
 
 _LINES = 150  # subjects drawn in a panel
 _CURVES = {
@@ -20,125 +22,132 @@ _CURVES = {
     "zero": "subject with b = 0",
 }
 
-type Group = tuple[str, np.ndarray, str, pd.DataFrame]  # its title, its subjects, and its curve's target and table
+
+@dataclass(frozen=True)
+class Measurements:
+    """Those of one marker, in order of subject and then of time."""
+
+    name: str
+    link: str
+    support: str
+    subject: np.ndarray
+    time: np.ndarray
+    y: np.ndarray
+    time_label: str
+    categories: list[str] | None  # of a categorical time, which stand at 0, 1, 2, ...
+
+    def of(self, subject: int) -> np.ndarray:
+        """(measurement, time or y)."""
+        own = slice(*np.searchsorted(self.subject, [subject, subject + 1]))
+        return np.column_stack([self.time[own], self.y[own]])
 
 
-def time_axis(ax: Axes, timeline: Timeline) -> None:
-    ax.set_xlabel(timeline.label)
-    if timeline.categories:
-        ax.set_xticks(range(len(timeline.categories)), timeline.categories)
+class GroupPanel(NamedTuple):
+    title: str
+    subjects: np.ndarray
+    target: str  # of the curve
+    curve: pd.DataFrame
 
 
-def legend_below(figure: Figure, axes: np.ndarray) -> None:
-    entries = {label: handle for ax in axes.flat for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
-    columns = max(int(figure.get_figwidth() / 2.6), 1)
-    figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, fontsize="small")
+class SubjectPanel(NamedTuple):
+    title: str
+    subject: int
+    curve: pd.DataFrame
+    curve_at_zero: pd.DataFrame
+    stop: float  # the end of follow-up
+    cause: int  # 0 if censored
+
+
+def time_axis(ax: Axes, marker: Measurements) -> None:
+    ax.set_xlabel(marker.time_label)
+    if marker.categories:
+        ax.set_xticks(range(len(marker.categories)), marker.categories)
 
 
 @styled
-def trajectories(panels: list[tuple[Timeline, list[Group]]]) -> Figure:
+def trajectories(panels: list[tuple[Measurements, list[GroupPanel]]], has_event: bool) -> Figure:
     columns = min(max(len(groups) for _, groups in panels), 4)
     heights = [-(-len(groups) // columns) for _, groups in panels]
     figure, axes = grid(sum(heights), columns, (6.4, 3.8) if columns == 1 else (4.2, 3.6))
-    for (timeline, groups), block in zip(panels, np.split(axes, np.cumsum(heights)[:-1]), strict=True):
+    for (marker, groups), block in zip(panels, np.split(axes, np.cumsum(heights)[:-1]), strict=True):
         for ax, group in zip(block.flat, groups, strict=False):
             ax.sharex(block[0, 0])
             ax.sharey(block[0, 0])
-            _group(ax, timeline, *group)
-        for ax in block.ravel()[len(groups) :]:
-            ax.set_axis_off()
-        _response_axis(block[:, 0], timeline, compress=True)
+            _group(ax, marker, group, "mean of those still measured" if has_event else "observed mean")
+        hide(block.ravel()[len(groups) :])
+        _response_axis(block[:, 0], marker, compress=True)
     legend_below(figure, axes)
     return figure
 
 
-def _group(ax: Axes, timeline: Timeline, title: str, subject: np.ndarray, target: str, curve: pd.DataFrame) -> None:
-    start = timeline.cohort.start
-    points = np.column_stack([timeline.x, timeline.y])
-    title = f"{title} (n = {len(subject):,})" if title else f"{len(subject):,} subjects"
-    if timeline.marker.support != "binary":  # lines between 0 and 1 show nothing
-        lines = [points[start[i] : start[i + 1]] for i in subject[spread(len(subject), _LINES)]]
+def _group(ax: Axes, marker: Measurements, group: GroupPanel, mean_label: str) -> None:
+    subject = group.subjects
+    if marker.support != "binary":  # lines between 0 and 1 show nothing
+        lines = [marker.of(i) for i in subject[evenly_spaced(len(subject), _LINES)]]
         label = "subjects" if len(lines) == len(subject) else f"subjects (at most {_LINES} a panel)"
         ax.add_collection(LineCollection(lines, colors=FAINT, linewidths=0.7, alpha=0.5, label=label))
         ax.plot(*np.reshape([line for line in lines if len(line) == 1], (-1, 2)).T, ".", color=FAINT, markersize=3)
-    means = binned(*points[np.isin(timeline.cohort.subject, subject)].T)
-    _band(ax, curve, MODEL, f"{_CURVES[target]}, 95% interval")
-    label = "mean of those still measured" if timeline.fit.spec.event else "observed mean"
-    ax.plot(means["x"], means["y"], "o", color=OBSERVED, markersize=5, label=label)
-    ax.set_title(title)
-    time_axis(ax, timeline)
+    own = np.isin(marker.subject, subject)
+    means = binned(marker.time[own], marker.y[own])
+    band(ax, group.curve, MODEL, f"{_CURVES[group.target]}, 95% interval")
+    ax.plot(means["x"], means["y"], "o", color=OBSERVED, markersize=5, label=mean_label)
+    ax.set_title(f"{group.title} (n = {len(subject):,})" if group.title else f"{len(subject):,} subjects")
+    time_axis(ax, marker)
 
 
 @styled
-def subjects(timeline: Timeline, curves: list[tuple[int, dict[str, pd.DataFrame]]], show_ids: bool) -> Figure:
-    cohort = timeline.cohort
-    spec = timeline.fit.spec
-    rows = -(-len(curves) // max(4, round(np.sqrt(len(curves)))))
-    columns = -(-len(curves) // rows)  # six panels are 3 + 3, not 4 + 2
-    size = (2.5, 2.1) if len(curves) > 4 else (max(6.0 / columns, 2.5), 3.4)
+def subjects(marker: Measurements, panels: list[SubjectPanel], causes: Sequence[str]) -> Figure:
+    """The end of follow-up is marked if there are `causes`."""
+    rows = -(-len(panels) // max(4, round(np.sqrt(len(panels)))))
+    columns = -(-len(panels) // rows)  # six panels are 3 + 3, not 4 + 2
+    size = (2.5, 2.1) if len(panels) > 4 else (max(6.0 / columns, 2.5), 3.4)
     figure, axes = grid(rows, columns, size, sharex=True, sharey=True)
-    for number, (ax, (i, curve)) in enumerate(zip(axes.flat, curves, strict=False), 1):
-        own = slice(cohort.start[i], cohort.start[i + 1])
-        _band(ax, curve["subject"], MODEL, "this subject's mean, 95% interval")
-        ax.plot(curve["zero"]["x"], curve["zero"]["mean"], "--", color="0.35", linewidth=1, label=_CURVES["zero"])
-        ax.plot(timeline.x[own], timeline.y[own], "o", color=OBSERVED, markersize=4, label="observed", clip_on=False)
-        if spec.event and timeline.time == spec.time:
-            cause = cohort.cause[i]
+    for ax, (title, subject, curve, zero, stop, cause) in zip(axes.flat, panels, strict=False):
+        band(ax, curve, MODEL, "this subject's mean, 95% interval")
+        ax.plot(zero["time"], zero["mean"], "--", color="0.35", linewidth=1, label=_CURVES["zero"])
+        ax.plot(*marker.of(subject).T, "o", color=OBSERVED, markersize=4, label="observed", clip_on=False)
+        if causes:
             colour = (FAINT, "black", *COLOURS[2:])[min(cause, 5)]
-            label = ("censored", *spec.event.causes)[cause]
-            ax.axvline(cohort.stop[i], color=colour, linestyle="-" if cause else ":", linewidth=1, label=label)
-        ax.set_title(f"{spec.group} {cohort.ids[i]}" if show_ids else f"Subject {number}")
-    for ax in axes.ravel()[len(curves) :]:
-        ax.set_axis_off()
-    for ax in axes.ravel()[len(curves) - columns : len(curves)]:
+            label = ("censored", *causes)[cause]
+            ax.axvline(stop, color=colour, linestyle="-" if cause else ":", linewidth=1, label=label)
+        ax.set_title(title)
+    hide(axes.ravel()[len(panels) :])
+    for ax in axes.ravel()[len(panels) - columns : len(panels)]:
         ax.tick_params(labelbottom=True)
-        time_axis(ax, timeline)
-    if timeline.marker.link == "log":  # a band that grows exponentially past the last visit must not set the scale
-        axes[0, 0].set_ylim(top=min(axes[0, 0].get_ylim()[1], 1.5 * timeline.y.max()))
-    _response_axis(axes[:, 0], timeline, compress=True)
+        time_axis(ax, marker)
+    if marker.link == "log":  # a band that grows exponentially past the last visit must not set the scale
+        axes[0, 0].set_ylim(top=min(axes[0, 0].get_ylim()[1], 1.5 * marker.y.max()))
+    _response_axis(axes[:, 0], marker, compress=True)
     legend_below(figure, axes)
     return figure
 
 
 @styled
-def marginal(panels: list[tuple[Timeline, str, list[tuple[str, pd.DataFrame, pd.DataFrame]]]]) -> Figure:
+def marginal(panels: list[tuple[Measurements, str, list[tuple[str, pd.DataFrame, pd.DataFrame]]]]) -> Figure:
     figure, axes = grid(len(panels), 1, (7.6, 3.8))
-    for ax, (timeline, held, curves) in zip(axes.flat, panels, strict=True):
+    for ax, (marker, held, curves) in zip(axes.flat, panels, strict=True):
         handles = []
         for n, (label, conditional, average) in enumerate(curves):
             colour = COLOURS[n % len(COLOURS)]
-            _band(ax, average, colour, None)
-            ax.plot(conditional["x"], conditional["mean"], "--", color=colour)
+            band(ax, average, colour, None)
+            ax.plot(conditional["time"], conditional["mean"], "--", color=colour)
             handles += [Line2D([], [], color=colour, linewidth=6, label=label)] if label else []
         name = _CURVES[curves[0][2]["target"].iloc[0]].replace(" if", "\nif")
         handles.append(Line2D([], [], color="0.2", label=f"marginal: {name},\n95% interval"))
         handles.append(Line2D([], [], color="0.2", linestyle="--", label=f"conditional: {_CURVES['zero']}"))
         ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
-        notes = [f"At {held}"] * bool(held) + ["Under the identity link the two are the same"] * (
-            timeline.marker.link == "identity"
-        )
+        notes = [f"At {held}"] if held else []
+        if marker.link == "identity":
+            notes.append("Under the identity link the two are the same")
         ax.set_title("\n".join(textwrap.fill(note, 60) for note in notes))
-        time_axis(ax, timeline)
-        _response_axis(np.array([ax]), timeline, compress=False)
+        time_axis(ax, marker)
+        _response_axis(np.array([ax]), marker, compress=False)
     return figure
 
 
-def group_title(by: str | None, level: object) -> str:
-    return f"{by} = {text(level)}" if by else ""
-
-
-def _band(ax: Axes, curve: pd.DataFrame, colour: str, label: str | None) -> None:
-    if len(curve) == 1:
-        ax.vlines(curve["x"], curve["lower"], curve["upper"], color=colour, alpha=0.3, linewidth=6)
-        ax.plot(curve["x"], curve["mean"], "_", color=colour)
-    ax.fill_between(curve["x"], curve["lower"], curve["upper"], color=colour, alpha=0.2, linewidth=0, zorder=2)
-    ax.plot(curve["x"], curve["mean"], color=colour, label=label)
-
-
-def _response_axis(axes: np.ndarray, timeline: Timeline, compress: bool) -> None:
+def _response_axis(axes: np.ndarray, marker: Measurements, compress: bool) -> None:
     """A few large counts would flatten everyone else's, so a skewed positive marker gets a square-root axis."""
-    marker = timeline.marker
-    y = timeline.y
+    y = marker.y
     root = compress and marker.link == "log" and y.max() > 5 * y.mean()
     label = {"binary": f"P({marker.name})", "trials": f"{marker.name}: proportion"}.get(marker.support, marker.name)
     for ax in axes:

@@ -5,23 +5,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from scipy import ndimage
 
-from bayesjm.plots.curves import legend_below
-from bayesjm.plots.style import FAINT, MODEL, OBSERVED, grid, styled
-from bayesjm.summaries.timeline import spread
-from bayesjm.summaries.views import Cloud
+from bayesjm.plots.points import dots, evenly_spaced
+from bayesjm.plots.style import FAINT, MODEL, OBSERVED, grid, hide, legend_below, styled
 
 _RANKS = 400
 _ARROWS = 150
 _NAMED = 5
 _TICKS = 60  # ids fit on an axis up to this many
-
-
-def dots(count: int) -> dict:
-    """Markers that grow smaller and fainter as they grow in number."""
-    size = np.interp(np.log10(count), [1.5, 4], [5, 2])
-    alpha = np.interp(np.log10(count), [2, 4.5], [0.9, 0.15])
-    return {"marker": "o", "linestyle": "", "markersize": size, "alpha": alpha, "mew": 0, "rasterized": count > 2000}
 
 
 @styled
@@ -33,7 +25,7 @@ def caterpillar(table: pd.DataFrame, group: str, ci_prob: float, show_ids: bool)
     size = 6.0 if columns == 1 else 4.0, max(3.6, 1.2 + 0.11 * count) if listed else 4.2
     figure, axes = grid(-(-len(effects) // columns), columns, size)
     for ax, (effect, own) in zip(axes.flat, effects, strict=False):
-        rank = spread(count, _RANKS)
+        rank = evenly_spaced(count, _RANKS)
         own = own.sort_values("mean").iloc[rank]
         y = rank + 1
         apart = ((own["lower"] > 0) | (own["upper"] < 0)).to_numpy()
@@ -50,41 +42,48 @@ def caterpillar(table: pd.DataFrame, group: str, ci_prob: float, show_ids: bool)
             ax.set(ylabel=group, ylim=(0, count + 1))
         else:
             ax.set_ylabel("rank" if len(rank) == count else f"rank ({len(rank)} of {count:,} shown)")
-    for ax in axes.ravel()[len(effects) :]:
-        ax.set_axis_off()
+    hide(axes.ravel()[len(effects) :])
     legend_below(figure, axes)
     return figure
 
 
 @styled
-def scatter(cloud: Cloud, show_ids: bool) -> Figure:
-    figure, axes = grid(size=(6.4, 5.2 if len(cloud.names) > 1 else 4.0))
+def histogram(name: str, means: np.ndarray, points: np.ndarray, density: np.ndarray) -> Figure:
+    """Subjects' means of one effect, under its fitted density at some points."""
+    figure, axes = grid(size=(6.4, 4.0))
     ax = axes[0, 0]
-    count = len(cloud.mean)
-    ax.set_xlabel(f"b: {cloud.names[0]}")
-    if len(cloud.names) == 1:
-        bins = int(np.clip(2 * np.sqrt(count), 8, 60))
-        ax.hist(cloud.mean[:, 0], bins, density=True, color=MODEL, alpha=0.6, label="subjects' posterior means")
-        ax.plot(*cloud.density, color=OBSERVED, label="fitted distribution of b")
-        ax.set(ylabel="density", title="Posterior means are shrunk, so they need not follow the curve")
+    bins = int(np.clip(2 * np.sqrt(len(means)), 8, 60))
+    ax.hist(means, bins, density=True, color=MODEL, alpha=0.6, label="subjects' posterior means")
+    ax.plot(points, density, color=OBSERVED, label="fitted distribution of b")
+    ax.set(xlabel=f"b: {name}", ylabel="density", title="Posterior means are shrunk, so they need not follow the curve")
+    legend_below(figure, axes)
+    return figure
+
+
+@styled
+def scatter(means: pd.DataFrame, draws: np.ndarray, g: np.ndarray, sample: np.ndarray | None, show_ids: bool) -> Figure:
+    """Two effects' means by id, and ellipses for the subjects in the (draw, subject, effect) `draws`.
+
+    An ellipse of G would mislead for a distribution that is not normal, so such a one comes as a large `sample`.
+    """
+    figure, axes = grid(size=(6.4, 5.2))
+    ax = axes[0, 0]
+    mean = means.to_numpy()
+    centres = draws.mean(axis=0)
+    covariance = np.einsum("dsi,dsj->sij", draws - centres, draws - centres) / (len(draws) - 1)
+    outlines = centres[:, None] + _ellipse(covariance, 0.5)
+    label = "50% posterior ellipses" + f" ({len(centres)} of {len(mean):,})" * (len(centres) < len(mean))
+    ax.add_collection(LineCollection(outlines, colors=MODEL, linewidths=0.7, alpha=0.35, label=label))
+    ax.plot(*mean.T, color=MODEL, label="posterior means", **dots(len(mean)))
+    if sample is None:
+        ax.plot(*_ellipse(g, 0.95).T, color=OBSERVED, label="95% ellipse of G")
     else:
-        some = f" ({len(cloud.outlined)} of {count:,})" * (len(cloud.outlined) < count)
-        outlines = cloud.mean[cloud.outlined, None] + _ellipse(cloud.covariance, 0.5)
-        label = f"50% posterior ellipses{some}"
-        ax.add_collection(LineCollection(outlines, colors=MODEL, linewidths=0.7, alpha=0.35, label=label))
-        ax.plot(*cloud.mean.T, color=MODEL, label="posterior means", **dots(count))
-        if (region := cloud.region) is None:
-            ax.plot(*_ellipse(cloud.population, 0.95).T, color=OBSERVED, label="95% ellipse of G")
-        else:
-            # Traced on spare axes, since a contour stretches its axes to the whole grid.
-            contour = Figure().subplots().contour(*region.points, region.density, [region.level])
-            for outline in contour.allsegs[0]:
-                ax.plot(*outline.T, color=OBSERVED)
-            ax.plot([], [], color=OBSERVED, label="95% of the fitted distribution")
-        ax.set_ylabel(f"b: {cloud.names[1]}")
-        _cross(ax)
-        distance = np.sum(cloud.mean @ np.linalg.inv(cloud.population) * cloud.mean, axis=1)
-        _name(ax, cloud.ids, cloud.mean, distance, show_ids)
+        for outline in _smallest_region(sample, 0.95):
+            ax.plot(*outline.T, color=OBSERVED)
+        ax.plot([], [], color=OBSERVED, label="95% of the fitted distribution")
+    _cross(ax, list(means))
+    distance = np.sum(mean @ np.linalg.inv(g) * mean, axis=1)
+    _name(ax, means.index, mean, distance, show_ids)
     legend_below(figure, axes)
     return figure
 
@@ -97,7 +96,7 @@ def shrinkage(table: pd.DataFrame, names: list[str], show_ids: bool) -> Figure:
     ax = axes[0, 0]
     ids = pd.Index(own[0]["id"])
     tail, head = (np.column_stack([each[column] for each in own]) for column in ("unpooled", "eb"))
-    shown = np.argsort(head[:, 0])[spread(len(head), _ARROWS)]
+    shown = np.argsort(head[:, 0])[evenly_spaced(len(head), _ARROWS)]
     if len(names) == 1:
         rank = own[0]["eb"].rank(method="first").to_numpy()
         tail = np.column_stack([rank, tail])
@@ -105,8 +104,7 @@ def shrinkage(table: pd.DataFrame, names: list[str], show_ids: bool) -> Figure:
         ax.set(xlabel="rank of the EB estimate", ylabel=f"b: {names[0]}")
         ax.axhline(0, color="0.3", linewidth=0.6, zorder=0)
     else:
-        ax.set(xlabel=f"b: {names[0]}", ylabel=f"b: {names[1]}")
-        _cross(ax)
+        _cross(ax, names)
     lacking = np.isnan(tail).any(axis=1)
     note = _arrows(ax, tail[shown], head[shown], lacking[shown])
     if lacking.any():
@@ -143,7 +141,22 @@ def _ellipse(covariance: np.ndarray, mass: float) -> np.ndarray:
     return (np.linalg.cholesky(covariance) @ circle).swapaxes(-1, -2)
 
 
-def _cross(ax: Axes) -> None:
+def _smallest_region(sample: np.ndarray, mass: float) -> list[np.ndarray]:
+    """Its outlines, from (draw, effect). The grid follows the correlation, which may be nearly perfect."""
+    root = np.linalg.cholesky(np.cov(sample.T))
+    edges = np.linspace(-6, 6, 161)
+    counts = np.histogramdd(np.linalg.solve(root, sample.T).T, [edges, edges])[0]
+    density = ndimage.gaussian_filter(counts, 1.0)
+    descending = np.sort(density.ravel())[::-1]
+    level = descending[np.searchsorted(np.cumsum(descending), mass * len(sample))]
+    centres = (edges[1:] + edges[:-1]) / 2
+    points = np.tensordot(root, np.meshgrid(centres, centres, indexing="ij"), 1)
+    # Traced on spare axes, since a contour stretches its axes to the whole grid.
+    return Figure().subplots().contour(*points, density, [level]).allsegs[0]
+
+
+def _cross(ax: Axes, names: list[str]) -> None:
+    ax.set(xlabel=f"b: {names[0]}", ylabel=f"b: {names[1]}")
     for line in (ax.axhline, ax.axvline):
         line(0, color="0.3", linewidth=0.6, zorder=0)
 

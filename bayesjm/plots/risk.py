@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesjm.labels import count
-from bayesjm.plots.style import COLOURS, FAINT, MODEL, OBSERVED, grid, styled
+from bayesjm.plots.style import COLOURS, FAINT, MODEL, OBSERVED, band, grid, styled
 
 
 @styled
@@ -22,12 +22,12 @@ def landmark(
     for column, subject in zip(axes.T, ids, strict=True):
         for ax, marker in zip(column, markers, strict=False):
             path, seen = (rows[(rows["id"] == subject) & (rows["marker"] == marker)] for rows in (paths, measured))
-            _band(ax, path[path["time"] <= start], MODEL, "Fitted")
-            _band(ax, path[path["time"] >= start], MODEL, "Forecast", "--")
+            band(ax, path[path["time"] <= start], MODEL, "Fitted")
+            band(ax, path[path["time"] >= start], MODEL, "Forecast", "--")
             ax.plot(seen["time"], seen["value"], "o", color=OBSERVED, markersize=4, label="Measured")
         own = risks[risks["id"] == subject]
         for k, cause in enumerate(causes):
-            _band(column[-1], own[own["cause"] == cause], COLOURS[(2 + k) % len(COLOURS)], cause)
+            band(column[-1], own[own["cause"] == cause], COLOURS[(2 + k) % len(COLOURS)], cause)
         for ax in column:
             ax.axvline(start, color=FAINT, linewidth=1, zorder=0)
             _mark_extrapolation(ax, own, last, named=ax is axes[-1, 0])
@@ -53,7 +53,7 @@ def curves(
     figure, axes = grid(1, len(panels), (5.5 if len(panels) == 1 else 4.2, 3.4), sharey=probability)
     for ax, (cause, rows) in zip(axes[0], panels, strict=True):
         for k, (level, own) in enumerate(rows.groupby(keys[0], sort=False) if keys else [(None, rows)]):
-            _band(ax, own.sort_values("time"), COLOURS[k % len(COLOURS)], None if level is None else str(level))
+            band(ax, own.sort_values("time"), COLOURS[k % len(COLOURS)], None if level is None else str(level))
         _mark_extrapolation(ax, rows, last, named=True)
         ax.set(xlabel=time, title=cause, yscale="log" if log else "linear")
         if probability:
@@ -81,11 +81,6 @@ def calibration(table: pd.DataFrame, start: float, end: float) -> Figure:
     if "fit" in table:
         axes[0, 0].legend(title="fit", loc="lower right")
     return figure
-
-
-def _band(ax: Axes, rows: pd.DataFrame, colour: str, label: str | None, style: str = "-") -> None:
-    ax.fill_between(rows["time"], rows["lower"], rows["upper"], color=colour, alpha=0.18, linewidth=0)
-    ax.plot(rows["time"], rows["mean"], style, color=colour, label=label)
 
 
 def _mark_extrapolation(ax: Axes, rows: pd.DataFrame, last: float, named: bool) -> None:

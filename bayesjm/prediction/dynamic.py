@@ -1,22 +1,51 @@
 """Dynamic prediction: each subject's chances, given its visits and no event up to a landmark."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
 from bayesjm import memory
 from bayesjm.data.cohort import Cohort
-from bayesjm.inference.posterior import CHUNK, Posterior, summarise, tidy
+from bayesjm.errors import DataError
+from bayesjm.inference.intervals import summarise, tidy
+from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.parallel import Seed
-from bayesjm.prediction.curves import chances, runs
-from bayesjm.prediction.history import history_draws, require_draws, thinned
-from bayesjm.prediction.subjects import count_measurements
+from bayesjm.plots import risk as plots
+from bayesjm.prediction.curves import Curves, chances, runs
+from bayesjm.prediction.draws import TargetDraws, require_draws, thinned
+from bayesjm.prediction.history import history_draws
+from bayesjm.prediction.landmark import GRID, read_horizon, read_start, read_subjects, read_times
+from bayesjm.prediction.predictor import Predictor, choose_markers
+from bayesjm.prediction.records import count_measurements
 from bayesjm.spec.landmark import snap
 
 _BYTES_A_ROW = 200  # of a table, while it is put together
+_MOST_DRAWN = 6  # subjects in a plot
+
+
+def predict_states(
+    posterior: Posterior,
+    history: Any,
+    event_data: Any,
+    ids: Any,
+    landmark: float,
+    times: Any,
+    draws: int,
+    summary: bool,
+    random_seed: Seed,
+    check_units: bool,
+) -> Iterator[xr.DataArray]:
+    """From a user's request to `state_draws`."""
+    landmark = read_start(posterior, landmark)
+    times = read_times(posterior, times, landmark)
+    cohort = read_subjects(posterior, history, event_data, ids, landmark, check_units)
+    require_memory(posterior, len(cohort), len(times), draws, summary)
+    return state_draws(posterior, cohort, landmark, times, draws, shared_seed(random_seed))
 
 
 def require_memory(posterior: Posterior, subjects: int, times: int, draws: int, summary: bool) -> None:
@@ -87,3 +116,54 @@ def gather(parts: Iterable[xr.DataArray], summary: bool, ci_prob: float) -> pd.D
     if summary:
         return pd.concat([table(part, ci_prob) for part in parts], ignore_index=True)
     return xr.concat(list(parts), "id", coords="minimal", compat="override", join="override")
+
+
+def plot_risk(
+    posterior: Posterior,
+    cohort: Cohort,
+    landmark: float,
+    horizon: float | None,
+    marker: str | None,
+    draws: int,
+    ci_prob: float,
+    random_seed: Seed,
+) -> Figure:
+    """Subjects' measurements, their markers' paths and their risks, all from the same draws."""
+    likelihood = posterior.likelihood
+    time = str(posterior.spec.time)
+    if len(cohort) > _MOST_DRAWN:
+        raise DataError(f"There are {len(cohort):,} subjects. Choose up to {_MOST_DRAWN} to draw with ids=.")
+    end = read_horizon(posterior, likelihood.hazard.horizon if horizon is None else horizon, landmark)
+    times = np.linspace(landmark, end, GRID)
+    markers = choose_markers(posterior.spec, marker)
+    require_draws(posterior, draws, len(cohort) * GRID * (3 + len(likelihood.layout.causes)))
+    thetas, b = history_draws(posterior, cohort, draws, shared_seed(random_seed))
+    b = np.concatenate(b)
+    states = Curves(likelihood, cohort, landmark, times)(np.concatenate(thetas), b)
+    risks = incidence(label_states(posterior, states, {"id": cohort.ids.to_numpy()}, times))
+    risks = risks.assign_coords(measurements=("id", count_measurements(cohort)))
+
+    first = np.min(cohort.visits[time].to_numpy(), initial=min(likelihood.hazard.event.origin, landmark))
+    grid = _on_grid(cohort, time, np.union1d(np.linspace(first, landmark, GRID), times))
+    target = TargetDraws("history", thetas, lambda subject: b[:, subject])
+    measured = []
+    paths = []
+    for k in markers:
+        name = posterior.spec.markers[k].name
+        predictor = Predictor(likelihood, k, grid, target)
+        measured.append(_keys(cohort, time, name).assign(value=cohort.y[:, k] / cohort.trials[:, k]).dropna())
+        paths.append(_keys(grid, time, name).join(summarise(predictor.mean(np.arange(len(grid.subject))), ci_prob)))
+    tables = pd.concat(measured), pd.concat(paths), table(risks, ci_prob)
+    return plots.landmark(*tables, posterior.spec.group, time, likelihood.hazard.horizon)
+
+
+def _on_grid(cohort: Cohort, time_column: str, times: np.ndarray) -> Cohort:
+    """The same subjects with a visit at each of the times, where covariates hold their last value."""
+    subject = np.repeat(np.arange(len(cohort)), len(times))
+    visits = cohort.at(subject, time_column, np.tile(times, len(cohort)))[list(cohort.visits)]
+    ones = np.ones((len(subject), cohort.y.shape[1]))
+    return replace(cohort, visits=visits, subject=subject, y=ones * np.nan, trials=ones, source=np.arange(len(ones)))
+
+
+def _keys(cohort: Cohort, time_column: str, marker: str) -> pd.DataFrame:
+    return pd.DataFrame({"marker": marker, "id": cohort.ids[cohort.subject], "time": cohort.visits[time_column]})

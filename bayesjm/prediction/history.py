@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import linalg, special
 
-from bayesjm import memory, parallel
+from bayesjm import parallel
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.ids import which
 from bayesjm.errors import DataError
@@ -15,38 +15,14 @@ from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.conditional import conditional, draw_effects, resample, rule_for, weighted_sample
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import set_covariance
+from bayesjm.prediction.draws import thinned
 from bayesjm.spec.model import Spec
 from bayesjm.streams import Streams, subject_keys
 
-DRAWS = 1000  # the default, over all chains
 _BATCH = 25  # draws in a task
 _TOGETHER = 400  # subjects in a task
 _PROPOSALS = 256  # of b + u in a new centre
 _SPLITS = 4  # of each one's division between b and u
-_COPIES = 4  # of an array of draws, while it is worked on
-_OVERHEAD = 200  # numbers' worth of small objects for each draw
-
-
-def require_draws(posterior: Posterior, draws: int, numbers: float = 0) -> None:
-    """Refuse a number of draws that is none, or too great for the memory if each holds so many further numbers."""
-    if isinstance(draws, bool) or not isinstance(draws, int | np.integer) or draws < 2:
-        raise ValueError(f"draws must be a whole number from 2 up, not {draws!r}.")
-    each = _COPIES * (len(posterior.likelihood.layout) + numbers) + _OVERHEAD
-    advice = "Ask for fewer draws, or for fewer subjects and times at once."
-    memory.require(8 * each * int(draws), f"A prediction with {draws:,} draws", advice)
-
-
-def spaced(available: int, chains: int, draws: int) -> np.ndarray:
-    """Evenly spaced positions in a chain, for at least `draws` in all. They repeat if the chain is too short."""
-    each = -(-draws // chains)
-    return np.arange(each) * available // each
-
-
-def thinned(posterior: Posterior, draws: int) -> np.ndarray:
-    """θ at the spaced positions, of shape (chain, draw, parameter)."""
-    require_draws(posterior, draws)
-    theta = posterior.draws.theta
-    return theta[:, spaced(theta.shape[1], len(theta), draws)]
 
 
 def history_draws(posterior: Posterior, cohort: Cohort, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,19 +1,33 @@
 """From a user's request to a labelled prediction of markers."""
 
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesjm.data.cohort import Cohort
 from bayesjm.data.columns import Table
+from bayesjm.inference.intervals import STATISTICS, beside, labelled, summarise
+from bayesjm.inference.maximum_likelihood import MaximumLikelihood
+from bayesjm.inference.ml.estimates import critical_value
 from bayesjm.inference.posterior import Posterior
+from bayesjm.likelihood.families import LINKS
 from bayesjm.parallel import Seed
-from bayesjm.prediction import predict as steps
-from bayesjm.prediction.history import require_draws
+from bayesjm.prediction.draws import TargetDraws, modes_target, population_target, require_draws, subject_target
+from bayesjm.prediction.forecast import Forecast
 from bayesjm.prediction.predictor import Predictor, choose_markers, require_marginal_mean
-from bayesjm.prediction.targets import Forecast, population_target, subject_target
+from bayesjm.spec.model import Spec
 from bayesjm.spec.new_data import read_rows
+
+_OF_THE_FIT = "subject", "marginal", "zero"  # the targets that need no history
+_TARGETS = (
+    "Name the target with random_effects=: 'subject' for a subject of the fit, 'marginal' for the population average, "
+    "or 'zero' for a subject whose random effects are 0, which is not that average unless the link is the identity. "
+    "For a new subject, pass history=."
+)
 
 
 def predict(
@@ -34,10 +48,10 @@ def predict(
     check_units: bool = True,
 ) -> pd.DataFrame | xr.DataArray:
     spec = posterior.spec
-    markers = choose_markers(posterior.spec, marker)
-    name = steps.target_name(random_effects, history is not None or event_data is not None, landmark)
-    steps.require_choice("scale", scale, ("response", "link"))
-    steps.require_choice("kind", kind, ("mean", "observation"))
+    markers = choose_markers(spec, marker)
+    name = _target_name(random_effects, history is not None or event_data is not None, landmark)
+    require_choice("scale", scale, ("response", "link"))
+    require_choice("kind", kind, ("mean", "observation"))
     if (observed := kind == "observation") and scale == "link":
         raise ValueError("A new observation has no link scale. Use kind='mean' or scale='response'.")
     seed = int(np.random.default_rng(random_seed).integers(2**63))
@@ -61,16 +75,112 @@ def predict(
         rows = read_rows(spec, new, markers=markers, need_id=named, need_trials=observed)
         target = population_target(posterior, name, draws)
 
-    keys = steps.key_columns(spec, new, rows)
-    label = steps.target_label(spec, name)
+    keys = _key_columns(spec, new, rows)
     predictors = [Predictor(posterior.likelihood, k, rows, target, seed) for k in markers]
-    if not summary:
-        require_draws(posterior, max(len(predictors[0].thetas), 2), len(markers) * len(keys))
-        values = np.array([steps.drawn(predictor, scale, kind) for predictor in predictors])
-        return steps.labelled(values, steps.beside(keys, counts), [spec.markers[k].name for k in markers], label)
+    if summary:
+        results = [counts | dict(_summarised(each, scale, kind, ci_prob)) for each in predictors]
+        return _stacked(spec, keys, name, dict(zip(markers, results, strict=True)))
+    require_draws(posterior, max(len(predictors[0].thetas), 2), len(markers) * len(keys))
+    values = np.stack([_drawn(each, scale, kind) for each in predictors], axis=2)
+    result = labelled(beside(keys, counts), values, marker=[each.marker.name for each in predictors])
+    result = result.rename("prediction").assign_attrs(target=target_label(spec, name))
+    return result.squeeze("marker") if len(markers) == 1 else result
+
+
+def predict_at_maximum(
+    ml: MaximumLikelihood, new: Any, random_effects: str | None, marker: str | None, scale: str, ci_prob: float
+) -> pd.DataFrame:
+    """Subjects at their conditional modes, or a population's mean with its interval by the delta method."""
+    likelihood = ml.problem.likelihood
+    spec = likelihood.spec
+    z = critical_value(ci_prob)
+    name = require_choice("random_effects", random_effects, _OF_THE_FIT)
+    require_choice("scale", scale, ("response", "link"))
+    markers = choose_markers(spec, marker)
+    known = ml.problem.cohort if name == "subject" else None
+    rows = read_rows(spec, new, markers=markers, need_id=name == "subject", known=known)
+
+    def mean(k: int, thetas: np.ndarray) -> np.ndarray:
+        target = modes_target(ml.problem, thetas, rows.ids) if name == "subject" else TargetDraws(name, thetas[None])
+        return _drawn(Predictor(likelihood, k, rows, target), scale, "mean")[0]
+
+    results = {}
+    for k in markers:
+        if name == "subject":
+            results[k] = {"estimate": mean(k, ml.theta)[0]}
+        else:
+            estimate, se = ml.estimates.delta(partial(mean, k))
+            results[k] = _wald_interval(estimate, se, z, "identity" if scale == "link" else spec.markers[k].link)
+    return _stacked(spec, _key_columns(spec, new, rows), name, results)
+
+
+def require_choice(name: str, value: object, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def target_label(spec: Spec, name: str) -> str:
+    return "marginal (nobody dies)" if name == "marginal" and spec.event else name
+
+
+def _target_name(random_effects: str | None, history: bool, landmark: float | None) -> str:
+    if history:
+        if random_effects not in (None, "subject"):
+            raise ValueError(f"history= predicts those very subjects, so leave out random_effects={random_effects!r}.")
+        return "history"
+    if landmark is not None:
+        raise ValueError("A landmark needs history=, the visits to be read up to it.")
+    if not isinstance(random_effects, str) or random_effects not in _OF_THE_FIT:
+        raise ValueError(_TARGETS if random_effects is None else f"{random_effects!r} is not a target. {_TARGETS}")
+    return random_effects
+
+
+def _by_chunks(predictor: Predictor, scale: str, kind: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some rows' positions in the user's table, and their (draw, row) values."""
+    values = predictor.link if scale == "link" else predictor.mean if kind == "mean" else predictor.observation
+    return ((predictor.cohort.source[visit], values(visit)) for visit in predictor.chunks())
+
+
+def _summarised(predictor: Predictor, scale: str, kind: str, ci_prob: float) -> pd.DataFrame:
+    out = np.empty((len(predictor.cohort.source), len(STATISTICS)))
+    for row, values in _by_chunks(predictor, scale, kind):
+        out[row] = summarise(values, ci_prob)
+    return pd.DataFrame(out, columns=STATISTICS)
+
+
+def _drawn(predictor: Predictor, scale: str, kind: str) -> np.ndarray:
+    """(chain, draw, row)."""
+    out = np.empty((len(predictor.thetas), len(predictor.cohort.source)))
+    for row, values in _by_chunks(predictor, scale, kind):
+        out[:, row] = values
+    return out.reshape(*predictor.target.thetas.shape[:2], out.shape[1])
+
+
+def _key_columns(spec: Spec, new: Any, rows: Cohort) -> pd.DataFrame:
+    """The id and the covariates that were read, as the user gave them, with the user's index."""
+    table = Table.of(new, "new")
+    names = [name for name in table.places if name in (spec.group, *rows.subjects, *rows.visits)]
+    index = new.index if isinstance(new, pd.DataFrame) else pd.RangeIndex(len(table))
+    keys = pd.DataFrame({name: table.raw(name).array for name in names}, index=index)
+    return keys.drop(columns=[name for name in index.names if name in keys])
+
+
+def _stacked(spec: Spec, keys: pd.DataFrame, target: str, results: dict[int, dict[str, Any]]) -> pd.DataFrame:
+    """Each marker's columns of results beside the keys, one marker after another."""
     tables = []
-    for predictor in predictors:
-        results = {"marker": predictor.marker.name} if len(spec.markers) > 1 else {}
-        statistics = dict(zip(steps.STATISTICS, steps.summarised(predictor, scale, kind, ci_prob).T, strict=True))
-        tables.append(steps.beside(keys, results | {"target": label} | counts | statistics))
+    for k, columns in results.items():
+        marker = {"marker": spec.markers[k].name} if len(spec.markers) > 1 else {}
+        tables.append(beside(keys, marker | {"target": target_label(spec, target)} | columns))
     return pd.concat(tables)
+
+
+def _wald_interval(estimate: np.ndarray, se: np.ndarray, z: float, link_name: str) -> dict[str, np.ndarray]:
+    """Symmetric on the link scale, so that it stays within the range of the mean."""
+    link = LINKS[link_name]
+    step = 1e-5
+    with np.errstate(all="ignore"):
+        eta = link.apply(estimate)
+        slope = 1 if link_name == "identity" else (link.inverse(eta + step) - link.inverse(eta - step)) / (2 * step)
+        lower, upper = link.inverse(eta + np.array([[-z], [z]]) * se / slope)
+    return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}

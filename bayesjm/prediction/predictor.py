@@ -1,7 +1,6 @@
 """One marker at a cohort's visits, for many draws at once."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -15,17 +14,9 @@ from bayesjm.likelihood.effects.normal import Distribution
 from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.prediction.draws import TargetDraws
 from bayesjm.prediction.history import is_crossed
 from bayesjm.spec.model import Spec
-
-
-@dataclass(frozen=True)
-class Target:
-    """Whose b a prediction is for, with the draws of θ that go with it."""
-
-    name: str  # "subject", "history", "zero" or "marginal"
-    thetas: np.ndarray  # (chain, draw, parameter)
-    effects: Callable[[np.ndarray], np.ndarray] | None = None  # from subjects' positions to (draw, subject, effect)
 
 
 def choose_markers(spec: Spec, marker: str | None) -> list[int]:
@@ -59,7 +50,7 @@ class Predictor:
     it stands, so that no row's result depends on the others.
     """
 
-    def __init__(self, likelihood: Likelihood, k: int, cohort: Cohort, target: Target, seed: int = 0) -> None:
+    def __init__(self, likelihood: Likelihood, k: int, cohort: Cohort, target: TargetDraws, seed: int = 0) -> None:
         self.likelihood = likelihood
         self.k = k
         self.cohort = cohort

@@ -18,7 +18,7 @@ from bayesjm.likelihood.panels import whole
 from bayesjm.parallel import Seed
 from bayesjm.prediction import dynamic
 from bayesjm.prediction.curves import chances, cuts, runs
-from bayesjm.prediction.risk_inputs import read_times
+from bayesjm.prediction.landmark import read_times
 from bayesjm.spec.new_data import read_history
 
 DRAWS = 400  # the default: each costs a whole cohort

@@ -17,6 +17,7 @@ from bayesjm.errors import DataError
 from bayesjm.formula.parse import parse_event
 from bayesjm.labels import few
 from bayesjm.spec.model import Spec
+from bayesjm.spec.time_column import time_candidates
 
 _FAR = 5  # lengths of the fit's follow-up; days in place of weeks give 7
 _FAR_VALUE = 3  # widths of the range of a marker in the fit, beyond that range
@@ -112,12 +113,9 @@ def check_markers(spec: Spec, fitted: Cohort | None, cohort: Cohort) -> None:
 
 def _time_columns(spec: Spec) -> list[str]:
     """The declared time. Without one, the numbers that have a random slope, or else the only one that changes."""
-    if spec.time is not None:
-        return [spec.time]
-    changing = [name for name in spec.varying if name not in dict(spec.levels)]
-    sloped = {name for marker in spec.markers for design in marker.random for name in design.variables}
-    fixed = [name for name in changing if any(name in marker.fixed.variables for marker in spec.markers)]
-    return [name for name in changing if name in sloped] or (fixed if len(fixed) == 1 else [])
+    names = time_candidates(spec, spec.markers, set(spec.varying) - set(dict(spec.levels)))
+    sloped = any(name in design.variables for name in names for marker in spec.markers for design in marker.random)
+    return names if sloped or len(names) == 1 else []
 
 
 def _axis(spec: Spec, fitted: Cohort | None, name: str) -> _Axis | None:

@@ -1,6 +1,7 @@
 """The sections of a fit's report."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,10 @@ from bayesjm.errors import DataError
 from bayesjm.html import Html, heading, join, lines, paragraphs, picture, table
 from bayesjm.inference.describe import Description
 from bayesjm.inference.diagnostics import Diagnosis
+from bayesjm.inference.posterior import Posterior
 from bayesjm.prediction.predictor import has_marginal_mean
-
-if TYPE_CHECKING:
-    from bayesjm.fit import Fit
+from bayesjm.summaries import effects, figures, shrinkage
+from bayesjm.summaries.contrasts import contrasts
 
 
 def model(description: Description, level: int = 2) -> Html:
@@ -30,30 +31,45 @@ def convergence(diagnosis: Diagnosis) -> Html:
     return paragraphs(str(diagnosis).splitlines(), warning=not diagnosis)
 
 
-def estimates(fit: "Fit") -> Html:
-    return table(fit.summary(units=bool(fit._posterior.spec.event)))
+def estimates(posterior: Posterior) -> Html:
+    return table(effects.summary_table(posterior, with_units=bool(posterior.spec.event)))
 
 
-def report(fit: "Fit", checks: list[tuple[str, Check]], show_ids: bool) -> Html:
+def report(
+    posterior: Posterior,
+    description: Description,
+    software: dict[str, str],
+    checks: Mapping[str, Callable[..., Check]],
+    check_options: dict[str, Any],
+    show_ids: bool,
+) -> Html:
+    """The checks, which come by title, are run only if the fit has its subjects and has converged."""
     note = "Terms were added to the PyMC model. The estimates allow for them, but they are not described here."
-    extended = [] if fit._posterior.added is None else [note]
-    parts = [heading("Convergence"), convergence(fit.diagnose())]
-    parts += [heading("Model"), paragraphs(extended, warning=True), model(fit._description, 3)]
+    extended = [] if posterior.added is None else [note]
+    parts = [heading("Convergence"), convergence(posterior.diagnosis)]
+    parts += [heading("Model"), paragraphs(extended, warning=True), model(description, 3)]
     parts += [heading("Estimates"), paragraphs(["Posterior means and SDs, with equal-tailed 95% intervals."])]
-    parts += [estimates(fit), _effects(fit), heading("Variance components"), table(fit.covariance())]
-    if fit._posterior.given_problem is None:
+    parts += [estimates(posterior), _effects(posterior)]
+    parts += [heading("Variance components"), table(effects.covariance(posterior))]
+    if posterior.given_problem is None:
         parts.append(paragraphs(["The fit was saved without its subjects, so there is no shrinkage and no check."]))
     else:
-        parts.append(_shrinkage(fit, show_ids))
-    if fit._posterior.given_problem is not None and not fit.diagnose():
-        parts += [heading("Checks"), paragraphs(["None was run, as the fit is not to be trusted yet."], warning=True)]
-    for title, check in checks:
+        parts += [_shrinkage(posterior, show_ids), *_checks(posterior.diagnosis, checks, check_options)]
+    return join(*parts, _method(posterior, software))
+
+
+def _checks(diagnosis: Diagnosis, checks: Mapping[str, Callable[..., Check]], options: dict[str, Any]) -> list[Html]:
+    if not diagnosis.ok:
+        return [heading("Checks"), paragraphs(["None was run, as the fit is not to be trusted yet."], warning=True)]
+    parts = []
+    for title, run in checks.items():
+        check = run(**options)
         parts += [heading(title), Html(check._repr_html_()), picture(check.plot(), title)]
-    return join(*parts, _method(fit))
+    return parts
 
 
-def _effects(fit: "Fit") -> Html:
-    ratios = fit.ratios()
+def _effects(posterior: Posterior) -> Html:
+    ratios = effects.ratios(posterior)
     parts = [heading("Effects")]
     if len(ratios):
         note = (
@@ -61,22 +77,23 @@ def _effects(fit: "Fit") -> Html:
             "the same markers. That of an interaction is a ratio of ratios."
         )
         parts += [paragraphs([note]), table(ratios[["part", "term", "measure", "target", "median", "lower", "upper"]])]
-    markers = [marker for marker in fit._posterior.spec.markers if marker.fixed.variables]
-    if markers and fit._posterior.given_problem is not None:
+    markers = [marker for marker in posterior.spec.markers if marker.fixed.variables]
+    if markers and posterior.given_problem is not None:
         note = "A conditional contrast is for a subject whose random effects are 0. A marginal one averages over them"
-        note += ", in a cohort in which nobody has the event." if fit._posterior.spec.event else "."
-        infinite = not all(has_marginal_mean(fit._posterior.spec, k) for k in range(len(fit._posterior.spec.markers)))
+        note += ", in a cohort in which nobody has the event." if posterior.spec.event else "."
+        infinite = not all(has_marginal_mean(posterior.spec, k) for k in range(len(posterior.spec.markers)))
         if infinite:
             note += " No marginal mean exists under a log link with t-distributed effects."
         try:
-            parts += [paragraphs([note]), table(fit.contrast(marginal=not infinite).drop(columns=["mean", "sd"]))]
+            rows = contrasts(posterior, marginal=not infinite)
+            parts += [paragraphs([note]), table(rows.drop(columns=["mean", "sd"]))]
         except DataError:
             parts.append(paragraphs(["Some contrasts need an empty cell. Choose others with fit.contrast(at=...)."]))
     return join(*parts) if len(parts) > 1 else Html("")
 
 
-def _shrinkage(fit: "Fit", show_ids: bool) -> Html:
-    by_effect = pd.DataFrame(fit.shrinkage()).groupby("effect", sort=False)
+def _shrinkage(posterior: Posterior, show_ids: bool) -> Html:
+    by_effect = pd.DataFrame(shrinkage.of_posterior(posterior)).groupby("effect", sort=False)
     summary = pd.DataFrame(
         {
             "median shrinkage": by_effect["shrinkage"].median(),
@@ -91,15 +108,18 @@ def _shrinkage(fit: "Fit", show_ids: bool) -> Html:
         "Shrinkage is a subject's conditional variance over the population's: 0 where its own data decide its effect, "
         "and 1 where they say nothing."
     )
-    caterpillar = picture(fit.plot_caterpillar(show_ids=show_ids), "Each subject's random effects, with intervals")
+    caterpillar = picture(
+        figures.caterpillar(posterior, None, 0.95, show_ids), "Each subject's random effects, with intervals"
+    )
     parts = [heading("Shrinkage"), paragraphs([note]), table(summary), caterpillar]
     if show_ids:
-        parts += [heading("The most extreme subjects", 3), table(fit.extreme_subjects().head(20))]
+        extreme = shrinkage.extreme_table(posterior.problem, posterior.theta_mean, threshold=2.0)
+        parts += [heading("The most extreme subjects", 3), table(extreme.head(20))]
     return join(*parts)
 
 
-def _method(fit: "Fit") -> Html:
-    settings = fit._posterior.draws.settings
+def _method(posterior: Posterior, software: dict[str, str]) -> Html:
+    settings = posterior.draws.settings
     method = (
         f"The posterior was sampled by the No-U-Turn sampler: {settings.chains} chains of {settings.draws:,} draws, "
         f"after {settings.tune:,} of warm-up, at a target acceptance of {settings.target_accept:g}. R-hat and the "
@@ -109,8 +129,8 @@ def _method(fit: "Fit") -> Html:
     )
     method += (
         ", and censoring and visit times to depend on the random effects only through earlier readings."
-        if fit._posterior.spec.event
+        if posterior.spec.event
         else "."
     )
-    versions = ", ".join(f"{name} {number}" for name, number in fit._software.items())
+    versions = ", ".join(f"{name} {number}" for name, number in software.items())
     return join(heading("Method"), paragraphs([method, f"Fitted with {versions}."]))

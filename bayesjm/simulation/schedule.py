@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesjm.data.cohort import Cohort
 from bayesjm.spec.model import Spec
+from bayesjm.spec.time_column import time_candidates
 
 _MOST_WINDOWS = 100
 _ALWAYS_ALLOWED = 24  # windows. There may be more where subjects have many visits
@@ -14,13 +15,9 @@ _MOSTLY = 0.9  # one who was followed past this share of a window's visits was f
 
 def time_column(spec: Spec, cohort: Cohort) -> str | None:
     """The model's `time`, or else the changing number that is most like a time, a random slope's by preference."""
-    if spec.time:
-        return spec.time
     changing = list(cohort.visits.select_dtypes("number").dropna(axis=1))
-    for designs in ([design for marker in spec.markers for design in marker.random], [m.fixed for m in spec.markers]):
-        if names := [name for design in designs for name in design.variables if name in changing]:
-            return max(names, key=lambda name: _likeness_to_time(cohort, name))
-    return None
+    names = time_candidates(spec, spec.markers, changing)
+    return spec.time or max(names, key=lambda name: _likeness_to_time(cohort, name), default=None)
 
 
 def _likeness_to_time(cohort: Cohort, name: str) -> float:

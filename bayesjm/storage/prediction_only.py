@@ -13,15 +13,17 @@ from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
 from bayesjm.likelihood.reported import set_covariance
 from bayesjm.spec.model import Event
 from bayesjm.storage.privacy import FEWEST, anonymous
+from bayesjm.storage.saved_fit import Contents
 
 _POINTS = 4000  # at which the old and the new linear predictors are matched
 _MOST_SHIFT = 0.25  # of a marker's mean curve, in posterior SDs
 
 
-def without_subjects(posterior: Posterior, description: describe.Description) -> tuple[Posterior, describe.Description]:
+def without_subjects(saved: Contents) -> Contents:
     """The posterior of the anonymous model, and its description."""
+    posterior = saved.posterior
     if posterior.given_problem is None:
-        return posterior, description
+        return saved
     old = posterior.likelihood
     cohort = posterior.cohort
     draws = posterior.draws
@@ -35,8 +37,9 @@ def without_subjects(posterior: Posterior, description: describe.Description) ->
         for before, after in zip(old_marker.clusters, new_marker.clusters, strict=True)
         if before != after
     }
-    counts = description.counts + sorted(notes)
-    return Posterior(new, None, draws), replace(description, equations=describe.equations(new.layout), counts=counts)
+    counts = saved.description.counts + sorted(notes)
+    description = replace(saved.description, equations=describe.equations(new.layout), counts=counts)
+    return Contents(Posterior(new, None, draws), description, saved.software)
 
 
 def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.ndarray) -> np.ndarray:

@@ -12,7 +12,8 @@ import xarray as xr
 
 from bayesjm.errors import DataError, FormulaError
 from bayesjm.inference.describe import Description
-from bayesjm.inference.posterior import Posterior
+from bayesjm.inference.groups import of_posterior
+from bayesjm.inference.posterior import Posterior, read_only
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling.nuts import STATISTICS, Draws, Settings
 from bayesjm.likelihood.likelihood import Likelihood
@@ -36,8 +37,8 @@ def software_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in _SOFTWARE}
 
 
-def write(path: str | Path, contents: Contents, groups: dict[str, xr.Dataset]) -> None:
-    """`groups` are those that ArviZ reads."""
+def write(path: str | Path, contents: Contents, idata: xr.DataTree | None = None) -> None:
+    """Groups that were added to `idata`, such as a log-likelihood, are kept. The fit's own are made afresh."""
     posterior = contents.posterior
     problem = posterior.given_problem
     record = {
@@ -50,7 +51,8 @@ def write(path: str | Path, contents: Contents, groups: dict[str, xr.Dataset]) -
         "priors": problem and [_write_prior(prior) for prior in problem.priors],
         "start": problem and problem.start.tolist(),
     }
-    groups = groups | {
+    groups = {} if idata is None else _groups(idata)
+    groups |= of_posterior(posterior) | {
         "/": xr.Dataset(attrs={"bayesjm_format": FORMAT, "bayesjm": json.dumps(record, default=np.generic.item)}),
         "bayesjm_draws": xr.Dataset({"theta": (("chain", "draw", "parameter"), posterior.draws.theta)}),
     }
@@ -59,7 +61,7 @@ def write(path: str | Path, contents: Contents, groups: dict[str, xr.Dataset]) -
     netcdf.write(path, xr.DataTree.from_dict(groups))
 
 
-def read(path: str | Path) -> tuple[Contents, dict[str, xr.Dataset]]:
+def read(path: str | Path) -> tuple[Contents, xr.DataTree]:
     """The contents, and the groups that ArviZ reads."""
     path = Path(path).expanduser()
     tree, has_digest = netcdf.read(path)
@@ -70,12 +72,16 @@ def read(path: str | Path) -> tuple[Contents, dict[str, xr.Dataset]]:
     if saved > 1 and not has_digest:
         raise DataError(f"{path} is truncated or damaged, or another program has changed it: its digest is missing.")
     try:
-        groups = {name: node.to_dataset() for name, node in tree.children.items()}
-        return _contents(json.loads(tree.attrs["bayesjm"]), groups), groups
+        groups = _groups(tree)
+        return _contents(json.loads(tree.attrs["bayesjm"]), groups), xr.DataTree.from_dict(groups)
     except (DataError, FormulaError):
         raise
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         raise DataError(f"{path} is damaged: {error!r}.") from error
+
+
+def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return {name: node.to_dataset() for name, node in tree.children.items()}
 
 
 def _contents(record: dict[str, Any], groups: dict[str, xr.Dataset]) -> Contents:
@@ -96,7 +102,9 @@ def _contents(record: dict[str, Any], groups: dict[str, xr.Dataset]) -> Contents
         _require(cohort.y.shape[1] == len(likelihood.spec.markers), "the markers")
         _require(len(priors) == len(record["start"]) == len(parameters), "the priors")
         problem = Problem(likelihood, cohort, likelihood.rows(cohort), priors, np.array(record["start"], float))
-        effects = groups.get("posterior_effects", groups["posterior"])["b"].values
+        home = groups.get("posterior_effects", groups["posterior"])
+        effects = home["b"].values
+        home["b"] = home["b"].copy(deep=False, data=read_only(effects))  # the fit's own draws, not a copy
         _require(effects.shape == (settings.chains, settings.kept, len(cohort), len(likelihood.layout.sd)), "b")
     statistics = {name: groups["sample_stats"][name].values.copy() for name in STATISTICS.values()}
     text = record["description"]

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
+from bayesjm.inference.intervals import table_or_draws
 from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
-from bayesjm.prediction.markers import predict
-from bayesjm.prediction.predict import require_choice, target_label
+from bayesjm.prediction.markers import require_choice, target_label
 from bayesjm.prediction.predictor import choose_markers, has_marginal_mean
 from bayesjm.spec.model import Marker
-from bayesjm.summaries.grid import grid, is_factor, listed, observed, read_at, text
+from bayesjm.summaries.grid import grid, is_factor, listed, means, observed, read_at, text
 
 MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "difference": np.subtract,
@@ -22,17 +23,18 @@ MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 
 def contrasts(
-    fit: Posterior,
-    variable: str | None,
-    values: Sequence[Any] | None,
-    at: Mapping[str, Any] | None,
-    marker: str | None,
-    measure: str | None,
-    marginal: bool,
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """The keys, and the (chain, draw, row) contrasts."""
-    spec = fit.spec
-    markers = choose_markers(fit.spec, marker)
+    posterior: Posterior,
+    variable: str | None = None,
+    values: Sequence[Any] | None = None,
+    at: Mapping[str, Any] | None = None,
+    marker: str | None = None,
+    measure: str | None = None,
+    marginal: bool = True,
+    summary: bool = True,
+    ci_prob: float = 0.95,
+) -> pd.DataFrame | xr.DataArray:
+    spec = posterior.spec
+    markers = choose_markers(posterior.spec, marker)
     given = read_at([spec.markers[k] for k in markers], at)
     pairs = [(k, name) for k in markers for name in spec.markers[k].fixed.variables]
     chosen = [(k, name) for k, name in pairs if name == variable or (variable is None and name not in given)]
@@ -49,25 +51,28 @@ def contrasts(
             "Pass marginal=False for the conditional contrast alone."
         )
     targets = {"zero": "conditional"} | ({"marginal": target_label(spec, "marginal")} if marginal else {})
-    parts = [_contrast(fit, k, name, values, given, _measure(spec.markers[k], measure), targets) for k, name in chosen]
-    return pd.concat([keys for keys, _ in parts], ignore_index=True), np.concatenate([d for _, d in parts], axis=-1)
+    parts = [_contrast(posterior, k, name, values, given, measure, targets) for k, name in chosen]
+    keys, draws = zip(*parts, strict=True)
+    return table_or_draws(pd.concat(keys, ignore_index=True), np.concatenate(draws, axis=-1), summary, ci_prob)
 
 
 def _contrast(
-    fit: Posterior,
+    posterior: Posterior,
     k: int,
     name: str,
     values: Sequence[Any] | None,
     given: dict[str, list[Any]],
-    measure: str,
+    measure: str | None,
     targets: dict[str, str],
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    marker = fit.spec.markers[k]
-    values = _default_values(fit, k, name) if values is None else listed(values)
-    frame, held = grid(fit, k, given | {name: values})
+    """The keys, and the (chain, draw, row) contrasts."""
+    marker = posterior.spec.markers[k]
+    measure = _measure(marker, measure)
+    values = _default_values(posterior, k, name) if values is None else listed(values)
+    frame, held = grid(posterior, k, given | {name: values})
     draws = []
     for target in targets:
-        mean = np.asarray(predict(fit, frame, random_effects=target, marker=marker.name, summary=False, random_seed=0))
+        mean = means(posterior, k, frame, target)
         mean = mean.reshape(*mean.shape[:2], -1, len(values))
         draws.append(MEASURES[measure](mean[..., 1:], mean[..., :1]))
     rows = [
@@ -84,15 +89,15 @@ def _contrast(
 _KEYS = "marker", "variable", "contrast", "held", "measure", "target"
 
 
-def _default_values(fit: Posterior, k: int, name: str) -> list[Any]:
+def _default_values(posterior: Posterior, k: int, name: str) -> list[Any]:
     """Each level against the formula's reference; for a number, one unit up from its mean."""
-    marker = fit.spec.markers[k]
-    if levels := dict(fit.spec.levels).get(name):
+    marker = posterior.spec.markers[k]
+    if levels := dict(posterior.spec.levels).get(name):
         own = (f.levels for f in marker.fixed.factors if f.expression.variables == (name,) and f.levels)
         return list(next((each for each in own if set(each) <= set(levels)), levels))
-    if fit.given_problem is None:
+    if posterior.given_problem is None:
         raise ValueError(f"The fit was saved for prediction alone, so give the values of {name!r} to compare.")
-    seen = observed(fit, k, name)
+    seen = observed(posterior, k, name)
     if is_factor(marker, name) or seen.nunique() == 2:
         if seen.nunique() > 50:
             raise ValueError(f"The formula turns {name!r} into categories, so give the values to compare.")

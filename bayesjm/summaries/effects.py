@@ -1,4 +1,4 @@
-"""Functions of the population parameters: ratios, the covariance of b_i, and a mixture's memberships."""
+"""The population parameters and functions of them: ratios, the covariance of b_i, and a mixture's memberships."""
 
 import numpy as np
 import pandas as pd
@@ -8,25 +8,42 @@ from bayesjm.formula.encoding import Design
 from bayesjm.formula.parse import parse_marker
 from bayesjm.formula.syntax import BASES
 from bayesjm.inference.describe import units
-from bayesjm.inference.posterior import Posterior, summarise
+from bayesjm.inference.intervals import summarise, table_or_draws
+from bayesjm.inference.maximum_likelihood import MaximumLikelihood
+from bayesjm.inference.posterior import Posterior
 from bayesjm.likelihood.effects.shapes import Mixture
+from bayesjm.likelihood.layout import Layout
+from bayesjm.likelihood.reported import quantities
 from bayesjm.spec.model import Marker
 
 
-def result(keys: pd.DataFrame, values: np.ndarray, summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:
-    """(chain, draw, row) values as a table beside their keys, or as labelled draws."""
-    if summary:
-        flat = values.reshape(values.shape[0] * values.shape[1], len(keys))
-        table = summarise(flat, ci_prob)
-        table.insert(0, "median", np.median(flat, axis=0))
-        return pd.concat([keys.rename(columns={name: f"{name} (data)" for name in table}), table], axis=1)
-    dims = "chain", "draw", "row"
-    coords = {name: ("row", column.to_numpy()) for name, column in keys.items() if name not in dims}
-    return xr.DataArray(values, {**dict(zip(dims, map(np.arange, values.shape), strict=True)), **coords}, dims)
+def summary_table(
+    posterior: Posterior, ci_prob: float = 0.95, full: bool = False, with_units: bool = False
+) -> pd.DataFrame:
+    mixing = posterior.diagnosis.table
+    name = f"eti{100 * ci_prob:g}"
+    table = summarise(posterior.reported, ci_prob).set_index(mixing.index)
+    table = pd.concat([table.rename(columns={"lower": f"{name}_lb", "upper": f"{name}_ub"}), mixing], axis=1)
+    if with_units:
+        per = units(posterior.likelihood.layout)
+        table["per"] = [per.get(key, "") for key in table.index]
+    return table[[full or quantity.shown for quantity in quantities(posterior.likelihood)]]
 
 
-def ratios(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
-    layout = posterior.likelihood.layout
+def ratios(posterior: Posterior, summary: bool = True, ci_prob: float = 0.95) -> pd.DataFrame | xr.DataArray:
+    keys, index = _log_ratios(posterior.likelihood.layout)
+    return table_or_draws(keys, np.exp(posterior.draws.theta[..., index]), summary, ci_prob)
+
+
+def ratios_at_maximum(ml: MaximumLikelihood, ci_prob: float) -> pd.DataFrame:
+    keys, index = _log_ratios(ml.problem.likelihood.layout)
+    with np.errstate(over="ignore"):
+        estimate, lower, upper = np.exp(np.vstack([ml.estimates.value, ml.estimates.wald(ci_prob)])[:, index])
+    return keys.assign(estimate=estimate, lower=lower, upper=upper)
+
+
+def _log_ratios(layout: Layout) -> tuple[pd.DataFrame, list[int]]:
+    """The keys of the coefficients that are the log of a ratio, and their indices in θ."""
     named: dict[int, str] = {}
     for marker, places in zip(layout.spec.markers, layout.markers, strict=True):
         if name := _ratio_name(marker):
@@ -40,7 +57,7 @@ def ratios(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
     if layout.causes:
         per = units(layout)
         keys["per"] = [per.get(layout.parameters[place].key, "") for place in named]
-    return keys, np.exp(posterior.draws.theta[..., list(named)])
+    return keys, list(named)
 
 
 def _readable(design: Design, places: range) -> list[int]:
@@ -58,18 +75,20 @@ def _ratio_name(marker: Marker) -> str | None:
     return {"logit": "odds ratio", "cloglog": "hazard ratio"}.get(marker.link)
 
 
-def covariance_draws(posterior: Posterior) -> np.ndarray:
-    """(chain, draw, effect, effect)."""
-    covariance = posterior.likelihood.distribution(posterior.thetas).covariance
-    return covariance.reshape(*posterior.draws.theta.shape[:2], *covariance.shape[1:])
-
-
-def covariance(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
-    """Pairs that the model holds uncorrelated are left out."""
-    g = covariance_draws(posterior)
+def covariance(
+    posterior: Posterior, matrix: bool = False, summary: bool = True, ci_prob: float = 0.95
+) -> pd.DataFrame | xr.DataArray:
+    """In the table, pairs that the model holds uncorrelated are left out."""
     names = np.array(posterior.spec.effects)
+    g = posterior.likelihood.distribution(posterior.thetas).covariance
+    g = g.reshape(*posterior.draws.theta.shape[:2], len(names), len(names))
+    if not summary:
+        coords = {"chain": np.arange(len(g)), "draw": np.arange(g.shape[1]), "effect": names, "other": names}
+        return xr.DataArray(g, coords, tuple(coords))
+    if matrix:
+        return pd.DataFrame(g.mean(axis=(0, 1)), names, names)
     each = np.arange(len(names))
-    (i, j) = np.nonzero(posterior.likelihood.layout.partial.T >= 0)
+    i, j = np.nonzero(posterior.likelihood.layout.partial.T >= 0)
     sd = np.sqrt(g[..., each, each])
     parts = {
         "variance": (each, each, sd**2),
@@ -79,7 +98,7 @@ def covariance(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
     }
     rows = [(name, *pair) for name, (a, b, _) in parts.items() for pair in zip(names[a], names[b], strict=True)]
     keys = pd.DataFrame(rows, columns=["quantity", "effect", "other"]).astype(str)
-    return keys, np.concatenate([values for *_, values in parts.values()], axis=-1)
+    return table_or_draws(keys, np.concatenate([values for *_, values in parts.values()], axis=-1), summary, ci_prob)
 
 
 def membership(posterior: Posterior) -> pd.DataFrame:
@@ -88,7 +107,7 @@ def membership(posterior: Posterior) -> pd.DataFrame:
     if spec.distribution != "mixture":
         raise ValueError(f"Membership needs distribution='mixture', and this model's is {spec.distribution!r}.")
     ids = posterior.cohort.ids
-    (thetas, b) = posterior.paired
+    thetas, b = posterior.paired
     total = np.zeros((len(ids), spec.components))
     for at in np.ndindex(thetas.shape[:2]):
         total += Mixture(posterior.likelihood.effects, thetas[at]).membership(b[at])

@@ -10,6 +10,7 @@ import pandas as pd
 from bayesjm import memory
 from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
+from bayesjm.prediction.markers import predict
 from bayesjm.spec.model import Marker
 
 _ROW_BYTES = 2000  # for the labels of a row of results
@@ -74,6 +75,13 @@ def grid(posterior: Posterior, k: int, given: Mapping[str, list[Any]]) -> tuple[
     if given:
         frame = pd.MultiIndex.from_product(given.values(), names=list(given)).to_frame(index=False)
     return frame.assign(**held), ", ".join(f"{name}={text(value)}" for name, value in held.items())
+
+
+def means(posterior: Posterior, k: int, frame: pd.DataFrame, target: str, draws: int | None = None) -> np.ndarray:
+    """The marker's (chain, draw, row) means at these covariates."""
+    name = posterior.spec.markers[k].name
+    result = predict(posterior, frame, random_effects=target, marker=name, summary=False, draws=draws, random_seed=0)
+    return np.asarray(result)
 
 
 def text(value: Any) -> str:

@@ -1,7 +1,6 @@
 """Residuals of markers and of events, at each draw of θ and b."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,12 +8,14 @@ import xarray as xr
 from scipy import special
 
 from bayesjm import memory
-from bayesjm.inference.posterior import CHUNK, Posterior, summarise
+from bayesjm.inference.intervals import beside, labelled, summarise
+from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.likelihood import linear_predictor
-from bayesjm.prediction.predictor import Predictor, Target
-from bayesjm.summaries.effects import result
-from bayesjm.summaries.shrinkage import modes
+from bayesjm.parallel import Seed
+from bayesjm.prediction.draws import TargetDraws, modes_target, population_target, subject_target
+from bayesjm.prediction.markers import require_choice
+from bayesjm.prediction.predictor import Predictor, choose_markers
 
 MARKER_KINDS = ("response", "pearson", "quantile")
 EVENT_KINDS = ("martingale", "cox_snell")
@@ -22,16 +23,43 @@ MAX_DRAWS = 100_000  # unless the fit has more
 _EDGE = 2.0**-53  # a probability nearer to 1 than this is 1
 
 
-@dataclass(frozen=True)
-class Piece:
-    """Some residuals, of shape (draw, row), with their keys and their place in the result's order."""
-
-    keys: pd.DataFrame
-    values: np.ndarray
-    order: np.ndarray
+type Piece = tuple[pd.DataFrame, np.ndarray]  # keys, indexed by their place in the result, and (draw, row) residuals
 
 
-def check_residual_draws(posterior: Posterior, kind: str, draws: int, summary: bool) -> None:
+def of_posterior(
+    posterior: Posterior,
+    kind: str,
+    marker: str | None,
+    random_effects: str,
+    summary: bool,
+    ci_prob: float,
+    draws: int,
+    random_seed: Seed,
+) -> pd.DataFrame | xr.DataArray:
+    require_choice("kind", kind, MARKER_KINDS + EVENT_KINDS)
+    targets = ("subject", "zero", "marginal") if kind == "response" else ("subject",)
+    require_choice(f"For {kind} residuals, random_effects", random_effects, targets)
+    _check_draws(posterior, kind, draws, summary)
+    own = random_effects == "subject"
+    target = subject_target(posterior, None, draws) if own else population_target(posterior, random_effects, draws)
+    pieces = _pieces(posterior.problem, target, kind, marker, random_seed)
+    if summary:
+        return _in_order(
+            beside(keys, summarise(values, ci_prob).assign(one_draw=values[-1])) for keys, values in pieces
+        )
+    keys, values = zip(*pieces, strict=True)
+    order = np.argsort(pd.concat(keys).index, kind="stable")
+    ordered = np.hstack(values)[:, order].reshape(len(target.thetas), -1, len(order))
+    return labelled(_in_order(keys).rename(columns={"row": "data_row"}), ordered)
+
+
+def at_modes(problem: Problem, theta: np.ndarray, kind: str, marker: str | None, random_seed: Seed) -> pd.DataFrame:
+    require_choice("kind", kind, MARKER_KINDS + EVENT_KINDS)
+    pieces = _pieces(problem, modes_target(problem, theta), kind, marker, random_seed)
+    return _in_order(beside(keys, {"residual": values[0]}) for keys, values in pieces)
+
+
+def _check_draws(posterior: Posterior, kind: str, draws: int, summary: bool) -> None:
     """Refuse too many. A summary is made piece by piece, but the draws are held three times, to be put in order."""
     if not isinstance(draws, int | np.integer):
         return  # it gets its own error
@@ -44,28 +72,22 @@ def check_residual_draws(posterior: Posterior, kind: str, draws: int, summary: b
         raise ValueError(f"draws={draws:,} would only repeat the {len(posterior.thetas):,} draws of the fit.")
 
 
-def collect(pieces: Iterable[Piece], chains: int, summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:
-    tables = []
-    orders = []
-    draws = []
-    for piece in pieces:
-        orders.append(piece.order)
-        if summary:
-            statistics = summarise(piece.values, ci_prob).assign(one_draw=piece.values[-1])
-            keys = piece.keys.rename(columns={name: f"{name} (data)" for name in statistics})
-            tables.append(pd.concat([keys, statistics], axis=1))
-        else:
-            tables.append(piece.keys)
-            draws.append(piece.values)
-    order = np.argsort(np.concatenate(orders), kind="stable")
-    table = pd.concat(tables).take(order).reset_index(drop=True)
-    if summary:
-        return table
-    values = np.hstack(draws)[:, order].reshape(chains, -1, len(order))
-    return result(table.rename(columns={"row": "data_row"}), values, False, ci_prob)
+def _pieces(problem: Problem, target: TargetDraws, kind: str, marker: str | None, random_seed: Seed) -> Iterator[Piece]:
+    if kind in EVENT_KINDS:
+        if marker is not None:
+            raise ValueError(f"{kind} residuals are those of the event, so leave out marker=.")
+        yield from event_residuals(problem, target, kind)
+    else:
+        rng = np.random.default_rng(random_seed)
+        for k in choose_markers(problem.likelihood.spec, marker):
+            yield from _marker_residuals(Predictor(problem.likelihood, k, problem.cohort, target), kind, rng)
 
 
-def marker_residuals(predictor: Predictor, kind: str, rng: np.random.Generator) -> Iterator[Piece]:
+def _in_order(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)
+
+
+def _marker_residuals(predictor: Predictor, kind: str, rng: np.random.Generator) -> Iterator[Piece]:
     cohort = predictor.cohort
     k = predictor.k
     spec = predictor.likelihood.spec
@@ -76,7 +98,7 @@ def marker_residuals(predictor: Predictor, kind: str, rng: np.random.Generator) 
         if spec.time is not None:
             name = f"{spec.time} (data)" if spec.time in keys | outcome else spec.time
             keys[name] = cohort.visits[spec.time].to_numpy()[visit]
-        yield Piece(pd.DataFrame(keys | outcome), values, k * (cohort.source.max() + 1) + cohort.source[visit])
+        yield pd.DataFrame(keys | outcome, k * (cohort.source.max() + 1) + cohort.source[visit]), values
 
 
 def residuals_at(
@@ -99,10 +121,10 @@ def residuals_at(
     return fitted, special.ndtri(np.clip(below, _EDGE, 1 - _EDGE))
 
 
-def event_residuals(posterior: Posterior, target: Target, kind: str) -> Iterator[Piece]:
+def event_residuals(problem: Problem, target: TargetDraws, kind: str) -> Iterator[Piece]:
     """From entry to the end of follow-up, for each cause."""
-    likelihood = posterior.likelihood
-    cohort = posterior.cohort
+    likelihood = problem.likelihood
+    cohort = problem.cohort
     hazard = likelihood.hazard
     thetas = target.thetas.reshape(-1, target.thetas.shape[-1])
     causes = hazard.event.causes
@@ -123,16 +145,15 @@ def event_residuals(posterior: Posterior, target: Target, kind: str) -> Iterator
         for c, own in enumerate(np.split(cumulative, len(causes), axis=1)):
             event = (part.cause == c + 1).astype(int)
             keys = pd.DataFrame({"cause": causes[c], "id": part.ids, "time": part.stop, "event": event})
-            yield Piece(keys, event - own if kind == "martingale" else own, c * len(cohort) + subject)
+            yield keys.set_axis(c * len(cohort) + subject), event - own if kind == "martingale" else own
 
 
-def overdispersion_table(problem: Problem, theta: np.ndarray, markers: list[int]) -> pd.DataFrame:
+def overdispersion_table(problem: Problem, theta: np.ndarray, marker: str | None) -> pd.DataFrame:
     likelihood = problem.likelihood
     cohort = problem.cohort
-    b = modes(problem, theta)
-    target = Target("subject", theta[None, None], lambda subject: b[None, subject])
+    target = modes_target(problem, theta)
     rows = []
-    for k in markers:
+    for k in choose_markers(likelihood.spec, marker):
         predictor = Predictor(likelihood, k, cohort, target)
         places = likelihood.layout.markers[k]
         visit = np.flatnonzero(~np.isnan(cohort.y[:, k]))

@@ -5,13 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from bayesjm.inference.posterior import Posterior
+from bayesjm.inference.intervals import beside, summarise
+from bayesjm.inference.maximum_likelihood import MaximumLikelihood
+from bayesjm.inference.posterior import Posterior, effect_index
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
 from bayesjm.likelihood.conditional import conditional
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import Key, to_theta
+from bayesjm.prediction.draws import modes
 
 type Parameters = Mapping[Key, float] | pd.Series | None
 
@@ -30,30 +34,56 @@ def plug_in(posterior: Posterior, parameters: Parameters) -> np.ndarray:
     return theta
 
 
-def keys(problem: Problem) -> pd.DataFrame:
+def of_posterior(
+    posterior: Posterior, parameters: Parameters = None, summary: bool = True, ci_prob: float = 0.95
+) -> pd.DataFrame | xr.DataArray:
+    table = shrinkage_table(posterior.problem, plug_in(posterior, parameters))
+    b = posterior.effects
+    if summary:
+        return beside(table, summarise(b.values.reshape(-1, len(table)), ci_prob))
+    columns = table.drop(columns=["id", "effect"]).items()
+    return b.assign_coords({name: (b.dims[2:], each.to_numpy().reshape(b.shape[2:])) for name, each in columns})
+
+
+def at_maximum(ml: MaximumLikelihood) -> pd.DataFrame:
+    table = shrinkage_table(ml.problem, ml.theta)
+    if absent := [ml.problem.likelihood.layout.sd[k] for k in ml.estimates.zero]:
+        theta = ml.theta.copy()
+        theta[absent] = ml.estimates.space.start[absent]  # no multiple of an SD of 0 makes a flat prior
+        table = table.assign(**{name: values.ravel() for name, values in _unpooled(ml.problem, theta).items()})
+    return table
+
+
+def empirical_bayes(problem: Problem, theta: np.ndarray) -> pd.DataFrame:
+    fitted = problem.marginal(theta)
+    columns = {"mode": fitted.modes[:, 0]} if fitted.distribution.is_normal else {}
+    columns |= {"mean": fitted.mean, "sd": _sd(fitted.covariance)}
+    return _table(problem, columns).drop(columns="visits")
+
+
+def _table(problem: Problem, columns: dict[str, np.ndarray]) -> pd.DataFrame:
     """A row for each subject and effect, with the number of measurements of that effect's marker."""
     spec = problem.likelihood.spec
     cohort = problem.cohort
     counts = [np.bincount(cohort.subject[~np.isnan(y)], minlength=len(cohort)) for y in cohort.y.T]
     visits = np.repeat(counts, [len(marker.effects) for marker in spec.markers], axis=0).T
-    index = pd.MultiIndex.from_product([cohort.ids, spec.effects], names=["id", "effect"])
-    return index.to_frame(index=False).assign(visits=visits.ravel())
+    keys = effect_index(spec, cohort).to_frame(index=False)
+    return keys.assign(visits=visits.ravel(), **{name: values.ravel() for name, values in columns.items()})
 
 
 def shrinkage_table(problem: Problem, theta: np.ndarray) -> pd.DataFrame:
     likelihood = problem.likelihood
     fitted = conditional(problem.likelihood, problem.rows, theta)
-    estimate, se = unpooled(problem, theta)
-    columns = {"unpooled": estimate, "unpooled_se": se, "unpooled_exists": ~np.isnan(estimate)}
+    columns = _unpooled(problem, theta)
     if likelihood.spec.event:
         alone = conditional(likelihood, likelihood.rows(problem.cohort, event=False), theta)
         columns |= {"marker_only": alone.mean, "marker_only_sd": _sd(alone.covariance)}
     columns |= {"eb": fitted.mean, "eb_sd": _sd(fitted.covariance)}
     columns["shrinkage"] = (columns["eb_sd"] / theta[likelihood.layout.sd]) ** 2
-    return keys(problem).assign(**{name: values.ravel() for name, values in columns.items()})
+    return _table(problem, columns)
 
 
-def unpooled(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _unpooled(problem: Problem, theta: np.ndarray) -> dict[str, np.ndarray]:
     """The b that maximises each subject's own markers' likelihood, and its standard error; NaN where there is none.
 
     It is the mode under a prior so wide as to be flat. Where there are too few visits, or the maximum is at infinity,
@@ -73,13 +103,8 @@ def unpooled(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, np.ndarra
         results.append(conditional(likelihood, rows, wide, probe))
     narrower, se = (_sd(result.covariance) / _PROBE for result in results)
     exists = se < 1.5 * narrower
-    return np.where(exists, results[-1].modes[:, 0], np.nan), np.where(exists, se, np.nan)
-
-
-def modes(problem: Problem, theta: np.ndarray) -> np.ndarray:
-    """The conditional modes, as lme4 gives them. A b that is not normal may have several, so its mean serves."""
-    fitted = conditional(problem.likelihood, problem.rows, theta)
-    return fitted.modes[:, 0] if fitted.distribution.is_normal else fitted.mean
+    estimate = np.where(exists, results[-1].modes[:, 0], np.nan)
+    return {"unpooled": estimate, "unpooled_se": np.where(exists, se, np.nan), "unpooled_exists": ~np.isnan(estimate)}
 
 
 def extreme_table(problem: Problem, theta: np.ndarray, threshold: float) -> pd.DataFrame:
@@ -87,10 +112,16 @@ def extreme_table(problem: Problem, theta: np.ndarray, threshold: float) -> pd.D
         raise ValueError(f"threshold must be a number of SDs from 0 up, not {threshold!r}.")
     b = modes(problem, theta)
     z = b / b.std(axis=0, ddof=1)
-    population = b / theta[problem.likelihood.layout.sd]
-    table = keys(problem).assign(estimate=b.ravel(), z=z.ravel(), z_population=population.ravel())
+    table = _table(problem, {"estimate": b, "z": z, "z_population": b / theta[problem.likelihood.layout.sd]})
     order = np.lexsort([-np.abs(z).ravel(), np.arange(z.size) % z.shape[1]])
     return table.take(order[np.abs(z).ravel()[order] > threshold]).reset_index(drop=True)
+
+
+def extreme_at_maximum(ml: MaximumLikelihood, threshold: float) -> pd.DataFrame:
+    with np.errstate(invalid="ignore"):
+        table = extreme_table(ml.problem, ml.theta, threshold)
+    absent = [ml.problem.likelihood.spec.effects[k] for k in ml.estimates.zero]  # their modes are rounding error
+    return table[~table["effect"].isin(absent)].reset_index(drop=True)
 
 
 def _sd(covariance: np.ndarray) -> np.ndarray:

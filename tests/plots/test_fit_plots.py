@@ -7,7 +7,7 @@ from matplotlib.text import Text
 from prediction.frozen import frozen, outcomes, visits
 
 import bayesjm as bj
-from bayesjm.summaries.timeline import binned
+from bayesjm.plots.points import binned
 
 PLOTS = ["trajectories", "subjects", "marginal", "caterpillar", "effects", "shrinkage", "residuals"]
 WITH_IDS = ["subjects", "caterpillar", "effects", "shrinkage"]

@@ -1,4 +1,4 @@
-"""The rows to predict, and the draws of b that go with them."""
+"""The rows to predict for new subjects, matched with those subjects' histories."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,34 +11,13 @@ from bayesjm.data.columns import Table
 from bayesjm.data.ids import match_ids, read_ids, which
 from bayesjm.errors import DataError, warn
 from bayesjm.inference.posterior import Posterior
-from bayesjm.prediction.history import DRAWS, history_draws, is_crossed, require_draws, spaced, thinned
-from bayesjm.prediction.predictor import Target, has_marginal_mean
-from bayesjm.prediction.subjects import count_measurements, had_event, positions, read_tables, recognise, refuse_events
+from bayesjm.prediction.draws import DRAWS, TargetDraws, thinned
+from bayesjm.prediction.history import history_draws, is_crossed
+from bayesjm.prediction.predictor import has_marginal_mean
+from bayesjm.prediction.records import count_measurements, had_event, positions, read_tables, recognise, refuse_events
 from bayesjm.spec.landmark import read_landmark
 from bayesjm.spec.model import Spec
 from bayesjm.spec.new_data import read_history, read_rows
-
-
-def population_target(posterior: Posterior, name: str, draws: int | None) -> Target:
-    return Target(name, posterior.draws.theta if draws is None else thinned(posterior, draws))
-
-
-def subject_target(posterior: Posterior, ids: pd.Index | None, draws: int | None) -> Target:
-    """For these subjects of the fit, or for all."""
-    known = posterior.cohort.ids
-    try:
-        position = np.arange(len(known)) if ids is None else match_ids(known, ids)
-    except DataError as error:
-        raise DataError(f"{error} For a subject whom the fit never saw, pass history=.") from None
-    if draws is not None:
-        require_draws(posterior, draws)
-    theta, b = posterior.paired
-    kept = np.arange(theta.shape[1]) if draws is None else spaced(theta.shape[1], len(theta), draws)
-
-    def effects(subject: np.ndarray) -> np.ndarray:
-        return b[:, kept[:, None], position[subject]].reshape(-1, len(subject), b.shape[-1])
-
-    return Target("subject", theta[:, kept], effects)
 
 
 class Forecast:
@@ -75,9 +54,9 @@ class Forecast:
         self.measurements[self.found] = count_measurements(self.records[0])
         _refuse_moves(spec, self.rows.take(np.flatnonzero(self.found)), self.records[0])
 
-    def target(self, posterior: Posterior, draws: int | None, seed: int) -> Target:
+    def target(self, posterior: Posterior, draws: int | None, seed: int) -> TargetDraws:
         draws = DRAWS if draws is None else draws
-        thetas = population_target(posterior, "history", draws).thetas
+        thetas = thinned(posterior, draws)
 
         def effects(subject: np.ndarray) -> np.ndarray:
             b = np.empty((*thetas.shape[:2], len(subject), len(posterior.spec.effects)))
@@ -87,7 +66,7 @@ class Forecast:
                     b[:, :, own] = history_draws(posterior, part, draws, seed)[1]
             return b.reshape(-1, *b.shape[2:])
 
-        return Target("history", thetas, effects)
+        return TargetDraws("history", thetas, effects)
 
     def warn_of_infinite_means(self, spec: Spec, k: int) -> None:
         measured = np.zeros(len(self.rows), bool)

@@ -1,4 +1,4 @@
-"""The subjects and the times that a question about risk concerns."""
+"""What a question about risk concerns: a landmark, the times after it, and the subjects who are at risk then."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from bayesjm.data.ids import match_ids, read_ids, which
 from bayesjm.errors import DataError, warn
 from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
-from bayesjm.prediction.subjects import had_event, read_tables, recognise, refuse_events
+from bayesjm.prediction.records import had_event, read_tables, recognise, refuse_events
 from bayesjm.spec.landmark import read_landmark, require_on_axis, snap
 from bayesjm.spec.model import Event
 

@@ -7,49 +7,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesjm.inference.posterior import Posterior, summarise
+from bayesjm.inference.intervals import summarise
+from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
-from bayesjm.prediction.markers import predict
-from bayesjm.prediction.predict import target_label
+from bayesjm.plots.curves import Measurements
+from bayesjm.plots.points import evenly_spaced
+from bayesjm.prediction.draws import DRAWS
+from bayesjm.prediction.markers import target_label
 from bayesjm.prediction.predictor import has_marginal_mean
-from bayesjm.summaries.grid import covariates, grid, is_factor, read_at, text
+from bayesjm.spec.time_column import time_candidates
+from bayesjm.summaries.grid import covariates, grid, is_factor, means, read_at, text
 
 _AXIS = " axis"  # no column of a user's has a space at its start
 _POINTS = 25
-_BINS = 12
 _GROUPS = 6
 _PROFILES = 300  # a group's mean curve is averaged over so many subjects' covariates
 _DRAWS = 200  # and at so many draws
 
 
-def spread(count: int, most: int) -> np.ndarray:
-    """At most so many evenly spaced positions, with the first and the last."""
-    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
-
-
-def binned(x: np.ndarray, y: np.ndarray) -> pd.DataFrame:
-    """The mean of y and its standard error at each x or, if there are many, in bins of about equal counts."""
-    values, position, counts = np.unique(x, return_inverse=True, return_counts=True)
-    if len(values) > _BINS:  # ties stay together, and each bin is filled before the next is begun
-        total = np.cumsum(counts)
-        size = len(x) / min(_BINS, len(x) // 40 + 2)
-        ends = [0]
-        while len(x) - ends[-1] >= 1.5 * size:
-            ends.append(total[np.searchsorted(total, ends[-1] + size)])
-        position = np.searchsorted([end for end in ends if len(x) - end > size / 4], total)[position]
-    groups = pd.DataFrame({"x": x, "y": y}).groupby(position)
-    return groups.mean().assign(se=groups["y"].sem())
-
-
-class Timeline:
+class Trajectories:
     """`cohort` has the marker's measurements in order of `x`. Categories of time stand at 0, 1, 2, ..."""
 
-    def __init__(self, fit: Posterior, k: int, time: str | None) -> None:
-        self.fit = fit
+    def __init__(self, posterior: Posterior, k: int, time: str | None) -> None:
+        self.posterior = posterior
         self.k = k
-        self.marker = fit.spec.markers[k]
-        visit = np.flatnonzero(~np.isnan(fit.cohort.y[:, k]))
-        cohort = fit.cohort.keep_visits(visit)
+        self.marker = posterior.spec.markers[k]
+        visit = np.flatnonzero(~np.isnan(posterior.cohort.y[:, k]))
+        cohort = posterior.cohort.keep_visits(visit)
         self.time = self._choose(time)
         if self.time is None:
             column = pd.Series(cohort.source).groupby(cohort.subject).rank()
@@ -62,25 +46,24 @@ class Timeline:
         self.x = x[order]
         cohort = cohort.keep_visits(order)
         self.cohort = replace(cohort, visits=cohort.visits.assign(**{_AXIS: self.x}))
-        self.y = cohort.y[:, k] / cohort.trials[:, k]
         self.measured = np.unique(cohort.subject)
-        self.label = self.time or "visit, in the order of the data"
+        spec = posterior.spec
+        self.causes = spec.event.causes if spec.event and self.time == spec.time else ()  # of events along this axis
+        y = cohort.y[:, k] / cohort.trials[:, k]
+        label = self.time or "visit, in the order of the data"
+        marker = self.marker.name, self.marker.link, self.marker.support
+        self.measurements = Measurements(*marker, cohort.subject, self.x, y, label, self.categories)
 
     def _choose(self, time: str | None) -> str | None:
-        spec = self.fit.spec
-        visits = self.fit.cohort.visits
-        own = [name for name in covariates(self.marker) if name in visits]
+        spec = self.posterior.spec
+        own = [name for name in covariates(self.marker) if name in self.posterior.cohort.visits]
         if time is not None and time not in (*own, spec.time):
             known = few(own) if own else "none"
             raise ValueError(
                 f"time={time!r} is not one of the covariates of {self.marker.name} that change within subjects: "
                 f"{known}. To use another column, build the model with time=."
             )
-        if time or spec.time:
-            return time or spec.time
-        slopes = [name for name in own if any(name in design.variables for design in self.marker.random)]
-        fixed = [name for name in own if name in self.marker.fixed.variables]
-        candidates = slopes or [name for name in fixed if visits[name].dtype == float] or fixed
+        candidates = [time] if time else time_candidates(spec, [self.marker], own)
         if len(candidates) > 1:
             raise ValueError(f"Say which of {few(candidates)} is time, with time=.")
         return candidates[0] if candidates else None
@@ -88,7 +71,7 @@ class Timeline:
     def groups(self, by: str | None) -> tuple[str | None, pd.Categorical]:
         """The column that groups subjects, and each one's group. A number with many values is cut into thirds."""
         subjects = self.cohort.subjects
-        event = self.fit.spec.event
+        event = self.posterior.spec.event
         if by is None:
             parts = self.marker.fixed, *((event.covariates, event.strata) if event else ())
             names = [name for part in parts if part for name in part.variables]
@@ -110,11 +93,13 @@ class Timeline:
         """Where to evaluate a curve that spans these times."""
         steps = self.time is None or self.categories or is_factor(self.marker, self.time)
         seen = np.unique(x)
-        return seen[spread(len(seen), 50)] if steps or len(seen) == 1 else np.linspace(seen[0], seen[-1], _POINTS)
+        return (
+            seen[evenly_spaced(len(seen), 50)] if steps or len(seen) == 1 else np.linspace(seen[0], seen[-1], _POINTS)
+        )
 
     def group_curve(self, subject: np.ndarray) -> tuple[str, pd.DataFrame]:
         """The target, and its mean over these subjects' covariates: marginal where that exists, or else at b = 0."""
-        target = "marginal" if has_marginal_mean(self.fit.spec, self.k) else "zero"
+        target = "marginal" if has_marginal_mean(self.posterior.spec, self.k) else "zero"
         x = self.points(self.x[np.isin(self.cohort.subject, subject)])
         # Equal steps through the subjects, sorted by their covariates, stand for them better than a sample would.
         profiles = self.cohort.subjects.take(subject).reset_index(drop=True)
@@ -124,17 +109,16 @@ class Timeline:
         subject = subject[((np.arange(count) + 0.5) * len(subject) / count).astype(int)]
         frame = self._frame(np.repeat(subject, len(x)), np.tile(x, count))
         distinct = frame.groupby(list(frame), observed=True, dropna=False).size().reset_index(name=" count")
-        draws = np.asarray(self._predict(distinct, target, summary=False)).reshape(-1, len(distinct))
+        draws = np.concatenate(means(self.posterior, self.k, distinct, target, _DRAWS))
         weights = (distinct[_AXIS].to_numpy()[:, None] == x) * distinct[[" count"]].to_numpy() / count
-        return target_label(self.fit.spec, target), summarise(draws @ weights).assign(x=x)
+        return target_label(self.posterior.spec, target), summarise(draws @ weights).assign(time=x)
 
-    def subject_curves(self, i: int) -> dict[str, pd.DataFrame]:
+    def subject_curves(self, i: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """A subject's own curve and that at b = 0, to their last visit or to the end of their follow-up."""
         own = self.x[self.cohort.subject == i]
-        joint = self.fit.spec.event and self.time == self.fit.spec.time
-        x = self.points(np.append(own, self.cohort.stop[i]) if joint else own)
-        frame = self._frame(np.full(len(x), i), x).assign(**{self.fit.spec.group: self.cohort.ids[i]})
-        return {target: self._predict(frame, target, 1000).assign(x=x) for target in ("subject", "zero")}
+        x = self.points(np.append(own, self.cohort.stop[i]) if self.causes else own)
+        frame = self._frame(np.full(len(x), i), x).assign(**{self.posterior.spec.group: self.cohort.ids[i]})
+        return self._curve(frame, "subject", x), self._curve(frame, "zero", x)
 
     def typical_curves(
         self, by: str | None, at: Mapping[str, Any] | None
@@ -155,15 +139,13 @@ class Timeline:
             given[str(by)] = list(values.quantile([1 / 6, 1 / 2, 5 / 6]) if many else levels)
         x = self.points(self.x)
         names = [name for name, values in given.items() if len(values) > 1]
-        frame, held = grid(self.fit, self.k, given | {self.time or _AXIS: list(self._times(x))})
+        frame, held = grid(self.posterior, self.k, given | {self.time or _AXIS: list(self._times(x))})
         held = ", ".join(filter(None, [*(f"{n}={text(v[0])}" for n, v in given.items() if n not in names), held]))
-        tables = [
-            self._predict(frame, target, 1000).assign(x=np.resize(x, len(frame))) for target in ("zero", "marginal")
-        ]
+        zero, marginal = (self._curve(frame, target, x) for target in ("zero", "marginal"))
         curves = []
         for lo in range(0, len(frame), len(x)):
             label = ", ".join(f"{name} = {text(frame[name].iloc[lo])}" for name in names)
-            curves.append((label, tables[0][lo : lo + len(x)], tables[1][lo : lo + len(x)]))
+            curves.append((label, zero[lo : lo + len(x)], marginal[lo : lo + len(x)]))
         return held, curves
 
     def _times(self, x: np.ndarray) -> Any:
@@ -176,6 +158,6 @@ class Timeline:
         frame = frame.assign(**{self.time: self._times(x)}) if self.time else frame
         return frame[list(dict.fromkeys([_AXIS, *covariates(self.marker), *groupings]))]
 
-    def _predict(self, frame: pd.DataFrame, target: str, draws: int = _DRAWS, summary: bool = True) -> Any:
-        name = self.marker.name
-        return predict(self.fit, frame, random_effects=target, marker=name, draws=draws, summary=summary, random_seed=0)
+    def _curve(self, frame: pd.DataFrame, target: str, x: np.ndarray) -> pd.DataFrame:
+        table = summarise(means(self.posterior, self.k, frame, target, DRAWS))
+        return table.assign(time=np.resize(x, len(frame)), target=target_label(self.posterior.spec, target))

@@ -25,12 +25,12 @@ def read_tables(
     spec = posterior.spec
     landmark = None if landmark is None else read_landmark(spec, landmark)
     if flag("check_units", check_units) and history is not None:
-        units.check_history(spec, _fitted(posterior), Table.of(history, "history"), landmark)
+        units.check_history(spec, posterior.given_cohort, Table.of(history, "history"), landmark)
     cohort = read_history(spec, history, event_data, landmark=None if outcomes else landmark, outcomes=outcomes)
     if check_units:
-        units.check_markers(spec, _fitted(posterior), cohort)
+        units.check_markers(spec, posterior.given_cohort, cohort)
     if check_units and outcomes:
-        units.check_event_times(spec, _fitted(posterior), cohort)
+        units.check_event_times(spec, posterior.given_cohort, cohort)
     return cohort
 
 
@@ -51,7 +51,7 @@ def recognise(posterior: Posterior, cohort: Cohort, *, outcomes: bool = False) -
     with the fit must have nothing but the fit's own measurements or, with `outcomes`, the fit's own event times.
     """
     new = np.full(len(cohort), -1)
-    if (fitted := _fitted(posterior)) is None:
+    if (fitted := posterior.given_cohort) is None:
         return new
     position = positions(fitted.ids, cohort.ids)
     shared = np.flatnonzero(position >= 0)
@@ -86,10 +86,6 @@ def refuse_events(ids: pd.Index, failed: np.ndarray, landmark: float) -> None:
             "prediction is for those who are still free of events then. Leave them out, or choose an earlier "
             "landmark. To predict another person with the same history, give it as history= under a new id."
         )
-
-
-def _fitted(posterior: Posterior) -> Cohort | None:
-    return None if posterior.given_problem is None else posterior.cohort
 
 
 def _mostly(agrees: np.ndarray) -> bool:
