@@ -590,7 +590,11 @@ class Fit:
         table = dynamic.table(baseline(self._posterior, times, cumulative, centred), ci_prob)
         label = f"{'Cumulative hazard' if cumulative else 'Hazard'} at {'mean' if centred else 'zero'} covariates"
         return plots.curves(
-            table, str(self._posterior.spec.time), self._posterior.likelihood.hazard.horizon, label, log=not cumulative
+            table,
+            str(self._posterior.spec.time),
+            self._posterior.likelihood.hazard.event.horizon,
+            label,
+            log=not cumulative,
         )
 
     def standardised_survival(
@@ -678,11 +682,15 @@ class Fit:
     ) -> Figure:
         """Draw `standardised_survival` or, with competing risks, `standardised_incidence`."""
         states = standardise(self._posterior, by, values, None, data, landmark, times, draws, random_seed)
-        competing = len(self._posterior.likelihood.layout.causes) > 1
+        competing = len(self._posterior.likelihood.hazard.causes) > 1
         table = dynamic.table(dynamic.incidence(states) if competing else dynamic.survival(states), ci_prob)
         label = f"Standardised {'incidence' if competing else 'survival'}"
         return plots.curves(
-            table, str(self._posterior.spec.time), self._posterior.likelihood.hazard.horizon, label, probability=True
+            table,
+            str(self._posterior.spec.time),
+            self._posterior.likelihood.hazard.event.horizon,
+            label,
+            probability=True,
         )
 
     def check_random_effects(

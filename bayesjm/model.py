@@ -15,7 +15,7 @@ from bayesjm.fit import Fit
 from bayesjm.inference import describe, groups
 from bayesjm.inference.maximum_likelihood import maximise_likelihood
 from bayesjm.inference.posterior import Posterior, label_effects
-from bayesjm.inference.priors.table import draw_priors
+from bayesjm.inference.priors import draw_priors
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling import nuts
 from bayesjm.likelihood.reported import Key, report, to_theta
@@ -36,12 +36,11 @@ class Model:
         self._problem = problem
         self._likelihood = problem.likelihood
         self._cohort = problem.cohort
-        layout = problem.likelihood.layout
         self._description = describe.Description(
-            describe.title(layout.spec),
-            describe.equations(layout),
-            describe.counts(layout.spec, problem.cohort) + left_out,
-            describe.prior_lines(layout, problem.priors),
+            describe.title(problem.likelihood.spec),
+            describe.equations(problem.likelihood),
+            describe.counts(problem.likelihood, problem.cohort) + left_out,
+            describe.prior_lines(problem.likelihood, problem.priors),
         )
         self._pymc_variables: set[str] = set()
 
@@ -188,7 +187,7 @@ class Model:
         observed = groups.observed(likelihood, cohort)
         predictive = groups.predictive(likelihood, cohort, thetas[None], b, np.arange(draws), rng)
         if likelihood.spec.event:
-            events = simulator.events(simulator.copies(draws), thetas, b.reshape(-1, b.shape[-1]), rng)
+            events = simulator.events(cohort.repeat(draws), thetas, b.reshape(-1, b.shape[-1]), rng)
             for name, real, new in zip(("event_time", "event_cause"), (cohort.stop, cohort.cause), events, strict=True):
                 observed[name] = xr.DataArray(real.copy(), {"id": prior["id"]}, "id")
                 predictive[name] = xr.DataArray(new.reshape(b.shape[:3]), {"id": prior["id"]}, ("chain", "draw", "id"))

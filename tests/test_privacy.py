@@ -63,7 +63,7 @@ def test_no_number_is_one_patients_and_predictions_stay(case, tmp_path):
     assert not np.isclose(numbers[:, None], values.index[values < 5], rtol=0, atol=1e-6).any()
     assert (
         bare._posterior.spec.event.knots[0] <= subjects.entry.min()
-        and subjects.years.max() <= bare._posterior.spec.event.knots[-1]
+        and subjects.years.max() <= bare._posterior.spec.event.horizon
     )
 
     landmark = subjects.entry.median() + 2
@@ -149,12 +149,8 @@ def test_a_report_allows_a_rare_level_and_names_no_cluster(tmp_path):
     data = VISITS[["id", "t", "y"]].merge(SUBJECTS[["id", "copy", "rare"]][1:])
     data["eye"] = data["copy"] + np.where(data.index % 2, " left", " right")
     fit = bj.glmm("y ~ t + rare + (1 | id) + (1 | eye)", data, subject="id").fit(**SHORT)
-    fit._posterior.draws.theta[0, :, fit._posterior.likelihood.layout.markers[0].clusters[0][3]] = np.linspace(
-        50, 60, 20
-    )
-    fit._posterior.draws.theta[1, :, fit._posterior.likelihood.layout.markers[0].clusters[0][3]] = np.linspace(
-        70, 80, 20
-    )
+    fit._posterior.draws.theta[0, :, fit._posterior.likelihood.markers[0].clusters[0][3]] = np.linspace(50, 60, 20)
+    fit._posterior.draws.theta[1, :, fit._posterior.likelihood.markers[0].clusters[0][3]] = np.linspace(70, 80, 20)
     bj.Fit(Posterior(fit._posterior.likelihood, fit._posterior.problem, fit._posterior.draws), fit._description).report(
         tmp_path / "report.html"
     )

@@ -12,7 +12,8 @@ from bayesjm.data.cohort import Cohort
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.conditional import Conditional, conditional, rule_for
 from bayesjm.likelihood.families import FAMILIES
-from bayesjm.likelihood.likelihood import Likelihood, linear_predictor, log_likelihood
+from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
+from bayesjm.likelihood.linear import linear_predictor
 
 _STEP = GRID[1] - GRID[0]
 _SUBJECTS = 2**14  # whose rows are held at a time
@@ -70,8 +71,8 @@ def estimate(
     sd = np.sqrt(_variances(examined.weights, likelihood.distribution(theta).covariance))
     score = np.sum(scores, axis=0)
     layout = likelihood.layout
-    dispersion = [score[:, marker.auxiliary] for marker in layout.markers]
-    scales = [marker.scale for marker in layout.markers]
+    dispersion = [score[:, marker.auxiliary] for marker in likelihood.markers]
+    scales = [marker.scale for marker in likelihood.markers]
     rank = [0 if j in scales else _IMPORTANCE.get(each.variable, 1) for j, each in enumerate(layout.parameters)]
     score = score[:, np.argsort(rank, kind="stable")]
     return Records(sd, mean, variance, density, residual, cohort.subject, examined.markers, score, dispersion, cohort)
@@ -102,7 +103,11 @@ def _residuals(likelihood: Likelihood, cohort: Cohort, rows: Rows, theta: np.nda
     for k, marker in enumerate(likelihood.spec.markers):
         own = slice(rows.start[k, 0], rows.start[k, -1])
         family = FAMILIES[marker.family]
-        arguments = likelihood.inverse_link(k, eta[own]), rows.n[own], *likelihood.auxiliary(k, theta)
+        arguments = (
+            likelihood.markers[k].inverse_link(eta[own]),
+            rows.n[own],
+            *likelihood.markers[k].family_parameters(theta),
+        )
         y = rows.y[own]
         residual = y - family.mean(*arguments) if marker.link == "identity" else family.pearson(y, *arguments)
         out[~np.isnan(cohort.y[:, k]), k] = residual

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from bayesjm.inference.priors.table import mixed_sd
+from bayesjm.inference.priors import mixed_sd
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
 from bayesjm.likelihood.conditional import rule_for

@@ -59,7 +59,7 @@ def by_folds(
     posterior: Posterior, known: Cohort, position: np.ndarray, question: Question, fold: np.ndarray
 ) -> HeldOut:
     """`position` is each subject's in the fit, and `fold` has an entry for every subject of the fit."""
-    risk = np.empty((len(posterior.likelihood.layout.causes), len(known)))
+    risk = np.empty((len(posterior.likelihood.hazard.causes), len(known)))
     own = fold[position]
     for k, refit in refits(posterior, fold, np.unique(own), question.seed, question.progressbar):
         risk[:, own == k] = _Weighted.of(refit, known.take(np.flatnonzero(own == k)), question).risk

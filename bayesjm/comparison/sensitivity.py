@@ -160,7 +160,7 @@ def _window(fit: Posterior, landmark: float | None, times: Any) -> tuple[float, 
         origin = fit.likelihood.hazard.event.origin
         median = float(f"{np.median(fit.cohort.stop) - origin:.2g}")
         return origin + median / 2, [origin + median]
-    return landmark, [(landmark + fit.likelihood.hazard.horizon) / 2] if times is None else times
+    return landmark, [(landmark + fit.likelihood.hazard.event.horizon) / 2] if times is None else times
 
 
 def _at_risk(fit: Posterior, subjects: np.ndarray, landmark: float) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,8 @@ from bayesjm.formula.evaluate import Role, Values, evaluate, not_finite, roles
 from bayesjm.formula.parse import EventFormula, MarkerFormula
 from bayesjm.formula.syntax import Expression
 from bayesjm.labels import count, few, label
-from bayesjm.spec.model import Support
+
+type Support = Literal["real", "positive", "unit", "count", "binary", "trials"]
 
 _EXPECTED = {
     "positive": "numbers above 0",

@@ -15,7 +15,7 @@ from scipy.interpolate import CubicSpline
 from bayesjm.data.cohort import Cohort
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.conditional import conditional, rule_for
-from bayesjm.likelihood.hazard_design import Grid, HazardDesign
+from bayesjm.likelihood.event.design import Grid, HazardDesign
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.spec.model import HazardLink
 
@@ -45,16 +45,16 @@ def distorted_associations(problem: Problem, theta: np.ndarray) -> list[str]:
     cohort = _sample(likelihood, problem.cohort)
     b = conditional(likelihood, likelihood.rows(cohort), theta, rule_for(likelihood, "rough")).mean
     subject, time, weight, outcome = likelihood.hazard.record_points(cohort, cohort.entry, cohort.stop, cohort.cause)
-    design = HazardDesign.at(likelihood, cohort, subject, time, theta, b)
+    design = HazardDesign.at(likelihood.hazard, cohort, subject, time, theta, b)
     own = np.hstack([design.associations, design.covariates, design.baseline])
     extended = np.hstack([own, _shared_curves(likelihood, cohort, subject, time, theta)])
-    blocks = layout.causes[0].alpha
+    blocks = likelihood.hazard.causes[0].alpha
     links = [link for link, block in zip(event.links, blocks, strict=True) for _ in block.flat]
     interaction = np.concatenate([np.arange(block.size) >= block.shape[1] for block in blocks])
     alpha = slice(len(links))  # the associations' columns
 
     messages = []
-    for cause, places in enumerate(layout.causes, start=1):
+    for cause, places in enumerate(likelihood.hazard.causes, start=1):
         plain, freed = (_poisson(matrix, outcome == cause, weight) for matrix in (own, extended))
         deviance = 2 * (freed.log_likelihood - plain.log_likelihood)
         rejected = stats.chi2.sf(deviance, max(freed.rank - plain.rank, 1)) < _LEVEL
@@ -70,7 +70,7 @@ def distorted_associations(problem: Problem, theta: np.ndarray) -> list[str]:
 
 def _sample(likelihood: Likelihood, cohort: Cohort) -> Cohort:
     event = likelihood.hazard.event
-    places = likelihood.layout.causes[0].places
+    places = likelihood.hazard.causes[0].coefficients
     cells_each = event.nodes * len(event.knots) * len(places)
     size = min(len(cohort), _MOST_SUBJECTS, int(_MOST_CELLS / cells_each) + 2)
     by_outcome = np.lexsort([cohort.stop, cohort.cause])
@@ -81,12 +81,12 @@ def _shared_curves(
     likelihood: Likelihood, cohort: Cohort, subject: np.ndarray, time: np.ndarray, theta: np.ndarray
 ) -> np.ndarray:
     """(row, α): each association's mean over subjects at the row's time, times the row's value of any `by`."""
-    grid = Grid.of(likelihood, cohort)
+    grid = Grid.of(likelihood.hazard, cohort)
     hazard = likelihood.hazard
-    readings = grid.design(likelihood, theta).associations.reshape(len(grid.cohort), len(grid.times), -1)
+    readings = grid.design(hazard, theta).associations.reshape(len(grid.cohort), len(grid.times), -1)
     means = CubicSpline(grid.times, readings.mean(axis=0))(time)
     frame = cohort.just_before(subject, hazard.time_column, time)
-    places = likelihood.layout.causes[0]
+    places = likelihood.hazard.causes[0]
     curves = []
     for link, alpha in zip(hazard.event.links, places.alpha, strict=True):
         mean = means[:, [places.associations.index(alpha[0, 0])]]

@@ -5,19 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesjm.data.cohort import Cohort
-from bayesjm.inference.priors.table import correlation_block, lkj
+from bayesjm.inference.priors import lkj
 from bayesjm.likelihood.layout import Layout
+from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import Key
-from bayesjm.spec.model import Event, Spec
+from bayesjm.spec.model import Spec
 from bayesjm.spec.priors import Prior
-
-_BASELINES = {"spline": "a penalised cubic spline", "weibull": "Weibull", "piecewise": "piecewise constant"}
-_CENTRED = {
-    "beta": "at the covariates' means",
-    "baseline": "along the mean trajectory",
-    "gamma": "along the mean trajectory",
-    "alpha": "within the data, not at 0",
-}
 
 
 @dataclass(frozen=True)
@@ -44,121 +37,55 @@ def title(spec: Spec) -> str:
     return "Joint model" if spec.event else "Generalised linear mixed model"
 
 
-def equations(layout: Layout) -> list[str]:
-    spec = layout.spec
-    lines = []
-    for marker in spec.markers:
-        terms = [_sum(marker.fixed.columns, "β"), _sum(marker.effects, "b")]
-        terms += [f"an intercept for each {cluster.name}" for cluster in marker.clusters]
-        terms += ["the offset"] * bool(marker.offset.columns)
-        mean = "mean" if marker.link == "identity" else f"{marker.link}(mean)"
-        lines += [f"{marker.formula}", f"  {marker.family}, with {mean} = {' + '.join(filter(None, terms))}"]
-    if spec.event:
-        lines += _event(layout, spec.event)
-    related = ", correlated" if np.any(layout.partial >= 0) else ", uncorrelated" * (len(spec.effects) > 1)
-    effects = ", ".join(spec.effects)
-    return [
-        *lines,
-        f"b for each {spec.group}: {effects}",
-        f"  {layout.distribution.name.format(components=spec.components)}{related}",
-    ]
+def equations(likelihood: Likelihood) -> list[str]:
+    spec = likelihood.spec
+    shape = likelihood.layout.distribution.name.format(components=spec.components)
+    if len(spec.effects) > 1:
+        shape += ", correlated" if np.any(likelihood.layout.partial >= 0) else ", uncorrelated"
+    lines = [line for process in likelihood.processes for line in process.equations()]
+    return [*lines, f"b for each {spec.group}: {', '.join(spec.effects)}", f"  {shape}"]
 
 
-def _sum(columns: tuple[str, ...], symbol: str) -> str:
-    return f"{symbol}·({', '.join(columns)})" if columns else ""
+def units(likelihood: Likelihood) -> dict[Key, str]:
+    parameters = likelihood.layout.parameters
+    return {parameters[index].key: unit for process in likelihood.processes for index, unit in process.units().items()}
 
 
-def _event(layout: Layout, event: Event) -> list[str]:
-    associations = tuple(layout.parameters[place].term for place in layout.causes[0].associations)
-    terms = ["log baseline", _sum(event.covariates.columns, "γ"), _sum(associations, "α")]
-    each = f", for each of {', '.join(event.causes)}" if len(event.causes) > 1 else ""
-    baseline = f"  the baseline is {_BASELINES[event.baseline]}"
-    if event.baseline != "weibull":
-        baseline += f", with knots at {', '.join(_time(knot, event) for knot in event.knots)}"
-    elif event.time_zero:
-        baseline += f" in the time since {_time(event.time_zero, event)}"
-    if event.strata:
-        baseline += f", one for each {event.strata.name}"
-    lines = [event.formula, f"  log hazard = {' + '.join(filter(None, terms))}{each}", baseline]
-    if event.origin:
-        lines.append(f"  the population is those with no event by the earliest entry, {_time(event.origin, event)}")
-    if event.varying:
-        lines.append(f"  held at the last value between visits: {', '.join(event.varying)}")
-    return lines + [
-        f"  {term} is per {unit}" for (part, term), unit in units(layout).items() if part == event.causes[0]
-    ]
+def counts(likelihood: Likelihood, cohort: Cohort) -> list[str]:
+    subjects = f"{len(cohort):,} subjects"
+    if unseen := len(cohort) - len(np.unique(cohort.subject[~np.isnan(cohort.y).all(axis=1)])):
+        subjects += f", {unseen:,} of them with no measurement"
+    return [subjects, *(line for process in likelihood.processes for line in process.counts(cohort))]
 
 
-def _time(time: float, event: Event) -> str:
-    """To three digits of the time since the origin, so that calendar years keep their fractions."""
-    elapsed = time - event.origin or event.duration
-    decimals = 2 - int(np.floor(np.log10(abs(elapsed))))
-    return f"{round(time, decimals):.12g}"
-
-
-def units(layout: Layout) -> dict[Key, str]:
-    """For each association's coefficient, what it is the log hazard ratio for."""
-    spec = layout.spec
-    result: dict[Key, str] = {}
-    for places in layout.causes:
-        for link, alpha in zip(spec.event.links if spec.event else (), places.alpha, strict=True):
-            marker = spec.markers[link.marker]
-            scale = marker.name if marker.link == "identity" else f"{marker.link}(mean of {marker.name})"
-            unit = {
-                "slope": f"unit of {scale} per unit of {spec.time}",
-                "area": f"unit of {scale} × {spec.time}",
-                "shared": "unit of that random effect",
-            }.get(link.association.kind, f"unit of {scale}")
-            for suffix, row in zip(("", *(link.by.columns if link.by else ())), alpha, strict=True):
-                text = f"{unit} and unit of {suffix}" if suffix else unit
-                result |= {layout.parameters[place].key: text for place in row}
-    return result
-
-
-def counts(spec: Spec, cohort: Cohort) -> list[str]:
-    seen = ~np.isnan(cohort.y)
-    lines = [f"{len(cohort):,} subjects"]
-    if unseen := len(cohort) - len(np.unique(cohort.subject[seen.any(axis=1)])):
-        lines[0] += f", {unseen:,} of them with no measurement"
-    lines += [f"{count:,} rows of {marker.name}" for marker, count in zip(spec.markers, seen.sum(axis=0), strict=True)]
-    if spec.event:
-        censored, *events = np.bincount(cohort.cause, minlength=1 + len(spec.event.causes))
-        named = [f"{count:,} events ({cause})" for cause, count in zip(spec.event.causes, events, strict=True)]
-        lines.append(", ".join([*named, f"{censored:,} censored"]))
-        if late := np.count_nonzero(cohort.entry > spec.event.origin):
-            lines.append(f"{late:,} subjects enter late")
-    return lines
-
-
-def prior_lines(layout: Layout, priors: tuple[Prior, ...]) -> list[tuple[str, str, str]]:
+def prior_lines(likelihood: Likelihood, priors: tuple[Prior, ...]) -> list[tuple[str, str, str]]:
     """Part, term and prior. Parameters that share a hierarchical prior or an LKJ prior take one line."""
+    parameters = likelihood.layout.parameters
+    owners = {index: process for process in likelihood.processes for index in process.indices}
     lines = []
-    for place, (parameter, prior) in enumerate(zip(layout.parameters, priors, strict=True)):
-        term = parameter.term
-        text = str(prior)
-        if prior.centring:
-            text += f" {_CENTRED[parameter.variable]}"
-        if parameter.parent >= 0:
-            if layout.parameters[place - 1].parent == parameter.parent:
-                continue
-            scale = layout.parameters[parameter.parent].term
-            if parameter.variable == "baseline":
-                term = f"{term}, ..."
-                text = f"Normal(mu=0, sigma=a multiple of {scale})"
-            else:  # a level's name may be a subject's
-                term = "each intercept"
-                text = f"Normal(mu=0, sigma={scale})"
-        elif parameter.variable == "corr":
-            block = correlation_block(layout, place)
-            eta = priors[block[-1, -2]].arguments[0]
-            if all(priors[other] == each for other, each in lkj(block, eta).items()):
-                if place != block[1, 0]:
-                    continue
-                term = term + ", ..." * (len(block) > 2)
-                text = f"LKJCorr(n={len(block)}, eta={eta:.3g})"
-            elif place not in block[:, 0]:
-                text += ", given the earlier effects"
-        elif parameter.variable == "baseline" and parameter.shown and parameter.bounds[0] < 0:
-            text += ", for the log hazard at a quarter of the follow-up"
-        lines.append((parameter.part, term, text))
+    for index, (parameter, prior) in enumerate(zip(parameters, priors, strict=True)):
+        parent = parameters[parameter.parent].term if parameter.parent >= 0 else ""
+        if parent and parameters[index - 1].parent == parameter.parent:
+            continue
+        if index in owners:
+            lines.append((parameter.part, *owners[index].describe_prior(parameter, prior, parent)))
+        elif parent:
+            lines.append((parameter.part, f"{parameter.term}, ...", f"Normal(mu=0, sigma=a multiple of {parent})"))
+        elif index in likelihood.layout.partial:
+            lines += _correlation_lines(likelihood.layout, priors, index)
+        else:
+            lines.append((*parameter.key, str(prior)))
     return lines
+
+
+def _correlation_lines(layout: Layout, priors: tuple[Prior, ...], index: int) -> list[tuple[str, str, str]]:
+    part, term = layout.parameters[index].key
+    block = layout.correlation_block(index)
+    eta = priors[block[-1, -2]].arguments[0]  # the beta of the last partial correlation has both shapes equal to eta
+    if any(priors[other] != each for other, each in lkj(block, eta).items()):
+        return [
+            (part, term, str(priors[index]) if index in block[:, 0] else f"{priors[index]}, given the earlier effects")
+        ]
+    if index != block[1, 0]:
+        return []
+    return [(part, f"{term}, ..." if len(block) > 2 else term, f"LKJCorr(n={len(block)}, eta={eta:.3g})")]

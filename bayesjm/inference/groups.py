@@ -8,7 +8,8 @@ from bayesjm.data.cohort import Cohort
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.families import FAMILIES
-from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
+from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.likelihood.linear import linear_predictor
 from bayesjm.likelihood.reported import quantities
 
 
@@ -80,12 +81,12 @@ def predictive(
     """New responses at the observed visits, for (chain, draw, ...) values of θ and b. `draws` labels the draws."""
     dataset = xr.Dataset(coords={"chain": np.arange(len(theta)), "draw": draws})
     for k, (name, data) in enumerate(observed(likelihood, cohort).items()):
-        rows = likelihood.visit_rows(cohort, k, np.flatnonzero(~np.isnan(cohort.y[:, k])))
+        marker = likelihood.markers[k]
+        rows = marker.rows(cohort)
         eta = np.empty((*theta.shape[:2], data.size))
         for index in np.ndindex(theta.shape[:2]):
             eta[index] = linear_predictor(rows, theta[index], b[index])
-        auxiliary = [np.broadcast_to(values[..., None], eta.shape) for values in likelihood.auxiliary(k, theta)]
-        y = FAMILIES[likelihood.spec.markers[k].family].draw(rng, likelihood.inverse_link(k, eta), rows.n, *auxiliary)
+        y = marker.draw(eta, rows.n, marker.family_parameters(theta[..., None, :]), rng)
         dataset[name] = xr.DataArray(_typed(likelihood, k, y), dict(data.coords), ("chain", "draw", *data.dims))
     return dataset
 

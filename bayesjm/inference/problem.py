@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesjm.data.cohort import Cohort
-from bayesjm.inference.priors.defaults import default_priors
-from bayesjm.inference.priors.table import override, prior_table
+from bayesjm.inference.priors import default_priors, override, prior_table
 from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.priors import PriorTable
 from bayesjm.kernels.rows import Rows
@@ -33,9 +32,9 @@ class Problem:
         likelihood = Likelihood(spec)
         defaults, start = default_priors(likelihood, cohort)
         chosen = override(likelihood, defaults, priors or {})
-        for place, prior in enumerate(chosen):
-            if not prior.bounds[0] < start[place] < prior.bounds[1]:
-                start[place] = prior.quantile(0.5)
+        for index, prior in enumerate(chosen):
+            if not prior.bounds[0] < start[index] < prior.bounds[1]:
+                start[index] = prior.quantile(0.5)
         return cls(likelihood, cohort, likelihood.rows(cohort), chosen, start)
 
     def with_cohort(self, cohort: Cohort) -> "Problem":

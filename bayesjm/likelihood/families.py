@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from bayesjm.data.outcomes import Support
 from bayesjm.errors import FormulaError
 from bayesjm.kernels import densities
-from bayesjm.spec.model import Support
 from bayesjm.spec.parameters import POSITIVE
 from bayesjm.spec.priors import DEGREES_OF_FREEDOM, Prior
 

@@ -1,145 +1,78 @@
-"""The parameter vector θ: what each entry is and where it sits. Entries are on the scale of the user's data."""
+"""The parameter vector θ: what each entry is and where it sits. Entries are on the scale of the user's data.
 
-from dataclasses import dataclass, replace
+G, the covariance of b_i, is held as SDs and partial correlations (Lewandowski et al. 2009), so that any values in their
+ranges are valid. Row i of its Cholesky factor L has the length sd[i], and each partial correlation is the share that
+one entry takes of what the entries before it have left:
+
+    L[i, j] = partial[i, j] × |L[i, j:]|.
+"""
+
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 
-from bayesjm.errors import FormulaError
-from bayesjm.likelihood.baseline import Baseline
 from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
-from bayesjm.likelihood.families import FAMILIES
-from bayesjm.spec.model import Event, HazardLink, Marker, Spec
-from bayesjm.spec.parameters import POSITIVE, Parameter
-
-
-@dataclass(frozen=True)
-class MarkerPlaces:
-    beta: range
-    auxiliary: range
-    scale: int  # the residuals' scale among those, or -1
-    clusters: tuple[range, ...]  # for each grouping, its levels' intercepts
-    effects: range  # in b_i, not θ
-
-
-@dataclass(frozen=True)
-class CausePlaces:
-    baselines: tuple[range, ...]  # for each stratum
-    gamma: range
-    alpha: tuple[np.ndarray, ...]  # for each link: (1 + interaction column, 1 or shared effect)
-
-    @property
-    def associations(self) -> list[int]:
-        """Every α, link after link."""
-        return [int(place) for alpha in self.alpha for place in alpha.flat]
-
-    @property
-    def places(self) -> list[int]:
-        """Every coefficient of this cause's log hazard."""
-        return [*(place for stratum in self.baselines for place in stratum), *self.gamma, *self.associations]
+from bayesjm.spec.model import Spec
+from bayesjm.spec.parameters import POSITIVE, Parameter, Parameters
 
 
 class Layout:
-    """Markers first, then causes, then the distribution of b_i."""
+    """The processes' parameters, which are given, and then those of the distribution of b_i, which it adds."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, parameters: Parameters) -> None:
         self.spec = spec
-        self.distribution = DISTRIBUTIONS[spec.distribution]
-        self.parameters: list[Parameter] = []
-        self.markers: list[MarkerPlaces] = []
-        for marker in spec.markers:
-            self.markers.append(self._add_marker(marker))
-        self.causes = [self._add_cause(spec.event, cause) for cause in spec.event.causes] if spec.event else []
-        self.sd = self._add([Parameter(spec.group, f"sd({e})", "sd", e, POSITIVE) for e in spec.effects])
-        self.partial = self._add_correlations()  # (effect, effect): the place in θ, or -1
-        self.shape = self._add([each.in_theta(spec.group, len(self)) for each in self.distribution.parameters(spec)])
+        self.parameters = parameters
+        labels = spec.effects
+        self.sd = parameters.add([Parameter(spec.group, f"sd({e})", "sd", e, POSITIVE) for e in labels])
+        self.partial = np.full((len(labels), len(labels)), -1)  # (effect, earlier effect): the index in θ, or -1
+        blocks = [block for block in spec.subject_blocks for _ in block.indices]
+        for j, i in combinations(range(len(labels)), 2):
+            if blocks[i] is blocks[j] or (blocks[i].joined and blocks[j].joined):
+                pair = f"{labels[j]}, {labels[i]}"
+                correlation = Parameter(spec.group, f"corr({pair})", "corr", pair, (-1.0, 1.0))
+                (self.partial[i, j],) = parameters.add([correlation])
+        (name,) = {block.distribution for block in spec.subject_blocks}  # b_i has one distribution
+        self.distribution = DISTRIBUTIONS[name]
+        shape = self.distribution.parameters(spec)
+        self.shape = parameters.add([each.in_theta(spec.group, len(parameters)) for each in shape])
 
     def __len__(self) -> int:
         return len(self.parameters)
 
-    def _add(self, parameters: list[Parameter]) -> range:
-        first = len(self)
-        taken = {parameter.key for parameter in self.parameters}
-        for parameter in parameters:
-            if parameter.key in taken:
-                raise FormulaError(
-                    f"Two parameters would both be called {parameter.key}. Rename the column {parameter.term!r}."
-                )
-        self.parameters += parameters
-        return range(first, len(self))
+    def correlation_block(self, index: int) -> np.ndarray:
+        """The part of `partial` for all the effects that correlate with those of this partial correlation."""
+        effect = np.argwhere(self.partial == index)[0, 0]
+        linked = (self.partial[effect] >= 0) | (self.partial[:, effect] >= 0)
+        linked[effect] = True
+        return self.partial[np.ix_(linked, linked)]
 
-    def _qualified(self, marker: Marker, term: str) -> str:
-        return f"{marker.name}: {term}" if len(self.spec.markers) > 1 else term
+    def cholesky_row(self, theta: Any, i: int) -> dict[int, Any]:
+        """The entries of row i of L that are not 0. θ is along the first axis, as numbers or PyTensor's variables."""
+        row = {}
+        length = theta[self.sd[i]]
+        for j in np.flatnonzero(self.partial[i] >= 0).tolist():
+            partial = theta[self.partial[i, j]]
+            row[j] = length * partial
+            length = length * (1 - partial**2) ** 0.5
+        return row | {i: length}
 
-    def _add_marker(self, marker: Marker) -> MarkerPlaces:
-        name = marker.name
-        columns = marker.fixed.columns
-        beta = self._add([Parameter(name, c, "beta", self._qualified(marker, c)) for c in columns])
-        scale = -1
-        for own in FAMILIES[marker.family].parameters:
-            term = f"{own.name} (family)" if own.name in columns else own.name
-            (index,) = self._add([Parameter(name, term, own.name, name, own.prior.bounds, limit=own.limit)])
-            scale = index if own.is_scale else scale
-        auxiliary = range(beta.stop, len(self))
-        clusters = []
-        effect = self._qualified(marker, "Intercept")
-        for cluster in marker.clusters:
-            part = cluster.name
-            (sd,) = self._add([Parameter(part, f"sd({effect})", "cluster_sd", f"{part}: {effect}", POSITIVE)])
-            terms = [f"{effect}[{level}]" for level in cluster.levels]
-            clusters.append(
-                self._add([Parameter(part, t, "cluster", f"{part}: {t}", parent=sd, shown=False) for t in terms])
-            )
-        first = self.markers[-1].effects.stop if self.markers else 0
-        return MarkerPlaces(beta, auxiliary, scale, tuple(clusters), range(first, first + len(marker.effects)))
+    def cholesky(self, theta: np.ndarray) -> np.ndarray:
+        """L, from θ along the last axis."""
+        lower = np.zeros((*theta.shape[:-1], *self.partial.shape))
+        for i in range(len(self.sd)):
+            for j, entry in self.cholesky_row(np.moveaxis(theta, -1, 0), i).items():
+                lower[..., i, j] = entry
+        return lower
 
-    def _add_cause(self, event: Event, cause: str) -> CausePlaces:
-        def parameter(term: str, variable: str) -> Parameter:
-            return Parameter(cause, term, variable, f"{cause}: {term}" if len(event.causes) > 1 else term)
+    def set_cholesky(self, theta: np.ndarray, lower: np.ndarray) -> None:
+        """Write L into θ along the last axis. Both may be complex, for derivatives by a complex step."""
+        lengths = np.sqrt(np.cumsum(lower[..., ::-1] ** 2, axis=-1))[..., ::-1]  # |L[i, j:]|
+        i, j = np.nonzero(self.partial >= 0)
+        theta[..., self.sd] = lengths[..., 0]
+        theta[..., self.partial[i, j]] = lower[..., i, j] / lengths[..., i, j]
 
-        gamma = self._add([parameter(column, "gamma") for column in event.covariates.columns])
-        alpha = []
-        for link in event.links:
-            names = self._association_terms(link)
-            suffixes = ["", *(f":{column}" for column in (link.by.columns if link.by else ()))]
-            places = self._add([parameter(name + suffix, "alpha") for suffix in suffixes for name in names])
-            alpha.append(np.reshape(places, (len(suffixes), len(names))))
-
-        baselines = []
-        for prefix in [f"{event.strata.name}={level}: " for level in event.strata.levels] if event.strata else [""]:
-            entries = []
-            smoothing = len(self)
-            if event.baseline == "spline":
-                self._add([replace(parameter(f"{prefix}smoothing", "baseline"), bounds=POSITIVE, shown=False)])
-            for term in Baseline(event.baseline, event.knots).terms:
-                label = prefix + term
-                entry = parameter(f"{label} (baseline)" if label in event.covariates.columns else label, "baseline")
-                bounds = POSITIVE if term == "shape" else entry.bounds
-                parent = smoothing if term.startswith("wiggle") else -1
-                entries.append(replace(entry, bounds=bounds, parent=parent, shown=event.baseline == "weibull"))
-            baselines.append(self._add(entries))
-        return CausePlaces(tuple(baselines), gamma, tuple(alpha))
-
-    def _association_terms(self, link: HazardLink) -> list[str]:
-        marker = self.spec.markers[link.marker]
-        association = link.association
-        if association.kind == "shared":
-            return [f"shared({self._qualified(marker, effect)})" for effect in marker.effects]
-        lag = f", lag={association.lag:g}" if association.lag else ""
-        return [f"{association.kind}({marker.name}{lag})"]
-
-    def _add_correlations(self) -> np.ndarray:
-        """Effects correlate within a block. With `correlated`, the markers' first blocks are one."""
-        spec = self.spec
-        labels = self.spec.effects
-        block = [
-            (0 if spec.correlated and d == 0 else m, d)
-            for m, marker in enumerate(spec.markers)
-            for d, design in enumerate(marker.random)
-            for _ in design.columns
-        ]
-        partial = np.full((len(labels), len(labels)), -1)
-        for j, i in zip(*np.triu_indices(len(labels), 1), strict=True):
-            if block[i] == block[j]:
-                pair = f"{labels[j]}, {labels[i]}"
-                (partial[i, j],) = self._add([Parameter(spec.group, f"corr({pair})", "corr", pair, (-1.0, 1.0))])
-        return partial
+    def set_covariance(self, theta: np.ndarray, root: np.ndarray) -> None:
+        """Write G = root rootᵀ into θ. With rootᵀ = Q R, G = Rᵀ R, so L is Rᵀ but for the signs of its columns."""
+        lower = np.linalg.qr(root.T, mode="r").T
+        self.set_cholesky(theta, lower * np.sign(np.diag(lower)))

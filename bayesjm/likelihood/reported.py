@@ -9,7 +9,6 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from bayesjm.likelihood.layout import Layout
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.spec.parameters import Parameter
 
@@ -35,14 +34,14 @@ def report(likelihood: Likelihood, theta: np.ndarray) -> np.ndarray:
     layout = likelihood.layout
     flat = theta.reshape(-1, theta.shape[-1])
     values = flat.copy()
-    for intercept, shape in weibull_places(likelihood):
-        values[:, intercept] -= _weibull_shift(likelihood, flat[:, shape])
+    for index, shift in reported_shifts(likelihood, flat).items():
+        values[:, index] -= shift
     i, j = np.nonzero(layout.partial >= 0)
-    if len(i) > 1 or layout.distribution.reported_terms(layout.spec):
-        distribution = likelihood.distribution(flat)
-        sd = flat[:, layout.sd]
-        values[:, layout.partial[i, j]] = distribution.covariance[:, i, j] / (sd[:, i] * sd[:, j])
-        values = np.hstack([values, distribution.reported()])
+    if len(i) > 1:  # a lone correlation is its own partial correlation
+        unit_rows = layout.cholesky(flat) / flat[:, layout.sd, None]
+        values[:, layout.partial[i, j]] = (unit_rows @ unit_rows.swapaxes(1, 2))[:, i, j]
+    if layout.distribution.reported_terms(layout.spec):
+        values = np.hstack([values, likelihood.distribution(flat).reported()])
     return values.reshape(*theta.shape[:-1], -1)
 
 
@@ -53,7 +52,7 @@ def to_theta(likelihood: Likelihood, given: Mapping[Key, float] | pd.Series) -> 
     values = dict(given.items())
     if unknown := [key for key in values if key not in {p.key for p in known}]:
         raise ValueError(f"{unknown[0]!r} is not a parameter. The model has {[p.key for p in known if p.parent < 0]}.")
-    derived = {layout.parameters[place].key for place in layout.shape} if len(known) > len(layout) else set()
+    derived = {layout.parameters[index].key for index in layout.shape} if len(known) > len(layout) else set()
     if missing := [p.key for p in known if p.key not in values and p.parent < 0 and p.key not in derived]:
         raise ValueError(f"These parameters need a value: {missing}.")
     for p in known:
@@ -61,40 +60,20 @@ def to_theta(likelihood: Likelihood, given: Mapping[Key, float] | pd.Series) -> 
             raise ValueError(f"{p.key} must lie strictly between {p.bounds[0]} and {p.bounds[1]}: got {values[p.key]}.")
     theta, rest = np.split(np.array([values.get(p.key, np.nan) for p in known], float), [len(layout)])
 
-    for intercept, shape in weibull_places(likelihood):
-        theta[intercept] += _weibull_shift(likelihood, theta[shape])
+    for index, shift in reported_shifts(likelihood, theta).items():
+        theta[index] += shift
     i, j = np.nonzero(layout.partial >= 0)
     correlation = np.eye(len(layout.sd))
     correlation[i, j] = correlation[j, i] = theta[layout.partial[i, j]]
     covariance = correlation * np.outer(theta[layout.sd], theta[layout.sd])
-    set_covariance(layout, theta, _cholesky(covariance, "The correlations do not form a valid correlation matrix."))
+    try:
+        layout.set_cholesky(theta, np.linalg.cholesky(covariance))
+    except np.linalg.LinAlgError:
+        raise ValueError("The correlations do not form a valid correlation matrix.") from None
     if derived:
         theta[layout.shape] = layout.distribution.from_reported(rest, covariance)
     return theta
 
 
-def set_covariance(layout: Layout, theta: np.ndarray, root: np.ndarray) -> None:
-    """Write G = root rootᵀ into θ, as SDs and partial correlations."""
-    lower = np.linalg.qr(root.T, mode="r").T
-    lower *= np.sign(np.diag(lower))
-    remaining = np.sqrt(np.cumsum(lower[:, ::-1] ** 2, axis=1))[:, ::-1]
-    i, j = np.nonzero(layout.partial >= 0)
-    theta[layout.sd] = remaining[:, 0]
-    theta[layout.partial[i, j]] = lower[i, j] / remaining[i, j]
-
-
-def weibull_places(likelihood: Likelihood) -> list[range]:
-    """The places of the intercept and the shape of each Weibull baseline."""
-    weibull = likelihood.spec.event and likelihood.spec.event.baseline == "weibull"
-    return [places for cause in likelihood.layout.causes for places in cause.baselines] if weibull else []
-
-
-def _weibull_shift(likelihood: Likelihood, shape: np.ndarray) -> np.ndarray:
-    return np.log(shape) + (shape - 1) * np.log(likelihood.hazard.baseline.reference)
-
-
-def _cholesky(matrix: np.ndarray, message: str) -> np.ndarray:
-    try:
-        return np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        raise ValueError(message) from None
+def reported_shifts(likelihood: Likelihood, theta: np.ndarray) -> dict[int, np.ndarray | float]:
+    return {index: shift for process in likelihood.processes for index, shift in process.reported_shifts(theta).items()}

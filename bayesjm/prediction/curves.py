@@ -10,12 +10,12 @@ from scipy import sparse
 from bayesjm import parallel
 from bayesjm.data.cohort import Cohort
 from bayesjm.inference.posterior import CHUNK
-from bayesjm.likelihood.hazard import PANELS
-from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
+from bayesjm.likelihood.event.cumulative_hazard import CumulativeHazard
+from bayesjm.likelihood.event.process import PANELS
+from bayesjm.likelihood.likelihood import Likelihood
 
 _PANELS = 15  # in a follow-up's length: a drawn b_i can make a far steeper hazard than a fitted one
 _GRADES = 3.0 ** -np.arange(1, 8)  # under a huge hazard, the first instants decide between the causes
-_LOG_RANGE = 500.0  # of a hazard, so that no sum overflows and no ratio is 0 / 0
 _BLOCK = 2**17  # hazards to hold at a time: few enough for the processor's cache
 
 
@@ -28,38 +28,36 @@ class Curves:
 
     def __init__(self, likelihood: Likelihood, cohort: Cohort, start: float, times: np.ndarray) -> None:
         self.subjects = len(cohort)
-        self.causes = len(likelihood.layout.causes)
+        self.causes = len(likelihood.hazard.causes)
         everyone = np.arange(self.subjects)
         ones = np.ones(self.subjects)
         spans = likelihood.hazard.panels(cohort, everyone, start * ones, times.max() * ones)
         spans = spans.cut(cuts(likelihood, start, times))
-        span, time, weight = likelihood.hazard.nodes(spans)
-        self.rows = likelihood.hazard_rows(cohort, spans.owner[span], time)
+        nodes = likelihood.hazard.nodes(spans)
+        self.hazard = CumulativeHazard(likelihood.hazard, cohort, everyone, nodes)
 
         # Subjects' panels sit side by side in a (slot, subject) table, whose first row is empty and stands for `start`.
         first = np.searchsorted(spans.owner, everyone)
         slot = 1 + np.arange(len(spans.owner)) - first[spans.owner]
         cell = slot * self.subjects + spans.owner
         cells = (slot.max() + 1) * self.subjects
-        self.integral = sparse.csr_array((weight, (cell[span], np.arange(len(span)))), shape=(cells, len(span)))
+        node = np.arange(len(nodes.time))
+        self.integral = sparse.csr_array((nodes.weight, (cell[nodes.span], node)), shape=(cells, len(node)))
         ends = np.searchsorted(spans.owner + 1j * spans.hi, everyone[:, None] + 1j * times, side="right")
         self.reached = (ends - first[:, None]) * self.subjects + everyone[:, None]  # (subject, time): a cell
-        self.weight = weight[:, None]
+        self.weight = nodes.weight[:, None]
         if self.causes > 1:
-            self.earlier, self.own = _partial_integrals(span)
+            self.earlier, self.own = _partial_integrals(nodes.span)
 
     def __call__(self, thetas: np.ndarray, b: np.ndarray) -> np.ndarray:
         """(draw, subject, state, time), given b of shape (draw, subject, effect). The states: no event, each cause."""
-        step = max(_BLOCK // max(len(self.rows.y), 1), 8)
+        step = max(_BLOCK // max(self.causes * len(self.weight), 1), 8)
         blocks = [slice(lo, lo + step) for lo in range(0, len(thetas), step)]
         return np.concatenate(list(parallel.run(lambda block: self._block(thetas[block], b[block]), blocks)))
 
     def _block(self, thetas: np.ndarray, b: np.ndarray) -> np.ndarray:
-        eta = np.stack([linear_predictor(self.rows, *pair) for pair in zip(thetas, b, strict=True)], axis=-1)
-        eta = eta.reshape(self.causes, len(self.weight), len(thetas))
-        if eta.max(initial=0) > _LOG_RANGE:
-            eta -= np.maximum(eta.max(axis=0) - _LOG_RANGE, 0)
-        hazards = np.exp(np.maximum(eta, -_LOG_RANGE, out=eta), out=eta)  # (cause, node, draw)
+        each_draw = [self.hazard.hazards(*draw) for draw in zip(thetas, b, strict=True)]
+        hazards = np.stack(each_draw, axis=-1)  # (cause, node, draw)
         total = hazards.sum(axis=0)
         gathered = (self.integral @ total).reshape(-1, self.subjects, len(thetas))  # (slot, subject, draw)
         cumulative = np.cumsum(gathered, axis=0)
@@ -90,7 +88,7 @@ def chances(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """`Curves` for a few subjects at a time: their positions, and their values."""
     hazard = likelihood.hazard
-    causes = len(likelihood.layout.causes)
+    causes = len(likelihood.hazard.causes)
     follow_ups = (times.max() - start) / hazard.event.duration
     panels = len(cuts(likelihood, start, times)) + len(hazard.event.knots) + PANELS * follow_ups
     size = min(_BLOCK / (panels * hazard.event.nodes * causes), CHUNK / (len(thetas) * (1 + causes) * len(times)))
@@ -104,12 +102,12 @@ def runs(total: int, size: float) -> list[np.ndarray]:
 
 
 def cuts(likelihood: Likelihood, start: float, times: np.ndarray) -> np.ndarray:
-    """Where panels end, beside the likelihood's own places."""
+    """Where panels end, beside the likelihood's own cuts."""
     step = likelihood.hazard.event.duration / _PANELS
     edges = np.union1d(start, times)
     grid = start + step * np.arange(1, 2 * _PANELS)
     wide = np.append(np.diff(edges) > step, False)[np.searchsorted(edges, grid) - 1]
-    graded = start + step * _GRADES if len(likelihood.layout.causes) > 1 else np.zeros(0)
+    graded = start + step * _GRADES if len(likelihood.hazard.causes) > 1 else np.zeros(0)
     return np.unique(np.concatenate([edges, grid[wide], graded]))
 
 
@@ -120,9 +118,9 @@ def _partial_integrals(span: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_a
     for count in np.unique(counts):
         row, column = (first[counts == count, None] + index.ravel() for index in np.indices((count, count)))
         lower = np.tri(count, k=-1)
-        places = (row.ravel(), column.ravel())
+        entries = (row.ravel(), column.ravel())
         earlier, own = (
-            matrix + sparse.csr_array((np.tile(block.ravel(), len(row)), places), shape=matrix.shape)
+            matrix + sparse.csr_array((np.tile(block.ravel(), len(row)), entries), shape=matrix.shape)
             for matrix, block in ((earlier, lower), (own, _running_integral(int(count)) - lower))
         )
     return earlier, own

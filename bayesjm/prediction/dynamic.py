@@ -50,7 +50,7 @@ def predict_states(
 
 def require_memory(posterior: Posterior, subjects: int, times: int, draws: int, summary: bool) -> None:
     """A summary holds one subject's draws at a time, at the least, and a row for every subject."""
-    cells = times * (1 + len(posterior.likelihood.layout.causes))
+    cells = times * (1 + len(posterior.likelihood.hazard.causes))
     require_draws(posterior, draws, cells * (1 if summary else subjects))
     what = f"A table of {subjects:,} subjects at {times:,} times"
     memory.require(_BYTES_A_ROW * subjects * cells, what, "Ask for fewer at once.")
@@ -90,7 +90,7 @@ def label(posterior: Posterior, values: np.ndarray, keys: dict[str, Any], times:
     values = values.reshape(len(posterior.draws.theta), -1, *values.shape[1:])
     coords = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1]), **keys, "time": times}
     hazard = posterior.likelihood.hazard
-    extrapolated = ("time", snap(times, hazard.horizon, hazard.event.duration) > hazard.horizon)
+    extrapolated = ("time", snap(times, hazard.event.horizon, hazard.event.duration) > hazard.event.horizon)
     return xr.DataArray(values, coords | {"extrapolated": extrapolated}, tuple(coords))
 
 
@@ -133,10 +133,10 @@ def plot_risk(
     time = str(posterior.spec.time)
     if len(cohort) > _MOST_DRAWN:
         raise DataError(f"There are {len(cohort):,} subjects. Choose up to {_MOST_DRAWN} to draw with ids=.")
-    end = read_horizon(posterior, likelihood.hazard.horizon if horizon is None else horizon, landmark)
+    end = read_horizon(posterior, likelihood.hazard.event.horizon if horizon is None else horizon, landmark)
     times = np.linspace(landmark, end, GRID)
     markers = choose_markers(posterior.spec, marker)
-    require_draws(posterior, draws, len(cohort) * GRID * (3 + len(likelihood.layout.causes)))
+    require_draws(posterior, draws, len(cohort) * GRID * (3 + len(likelihood.hazard.causes)))
     thetas, b = history_draws(posterior, cohort, draws, shared_seed(random_seed))
     b = np.concatenate(b)
     states = Curves(likelihood, cohort, landmark, times)(np.concatenate(thetas), b)
@@ -154,7 +154,7 @@ def plot_risk(
         measured.append(_keys(cohort, time, name).assign(value=cohort.y[:, k] / cohort.trials[:, k]).dropna())
         paths.append(_keys(grid, time, name).join(summarise(predictor.mean(np.arange(len(grid.subject))), ci_prob)))
     tables = pd.concat(measured), pd.concat(paths), table(risks, ci_prob)
-    return plots.landmark(*tables, posterior.spec.group, time, likelihood.hazard.horizon)
+    return plots.landmark(*tables, posterior.spec.group, time, likelihood.hazard.event.horizon)
 
 
 def _on_grid(cohort: Cohort, time_column: str, times: np.ndarray) -> Cohort:

@@ -14,7 +14,6 @@ from bayesjm.inference.posterior import Posterior
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.conditional import conditional, draw_effects, resample, rule_for, weighted_sample
 from bayesjm.likelihood.likelihood import Likelihood
-from bayesjm.likelihood.reported import set_covariance
 from bayesjm.prediction.draws import thinned
 from bayesjm.spec.model import Spec
 from bayesjm.streams import Streams, subject_keys
@@ -63,7 +62,7 @@ def _new_centres(likelihood: Likelihood, cohort: Cohort) -> tuple[np.ndarray, np
     links = []
     unseen = []
     shared = {link.marker for link in spec.event.links if link.association.kind == "shared"} if spec.event else set()
-    for k, (marker, places) in enumerate(zip(spec.markers, layout.markers, strict=True)):
+    for k, (marker, places) in enumerate(zip(spec.markers, likelihood.markers, strict=True)):
         for cluster, levels in zip(marker.clusters, places.clusters, strict=True):
             crossed = is_crossed(spec, cluster.variables)
             if crossed or not set(cluster.variables) <= set(cohort.subjects):
@@ -111,7 +110,7 @@ def _draw_with_centres(
     spread = np.eye(own.size)[:, links[:, 1]] * theta[links[:, 0]]  # u = spread · v, with v standard normal
     covariance = own.covariance + spread @ spread.T
     wide = theta[: len(guide.layout)].copy()
-    set_covariance(guide.layout, wide, np.linalg.cholesky(covariance))
+    guide.layout.set_covariance(wide, np.linalg.cholesky(covariance))
     if own.is_normal:
         return draw_effects(likelihood, rows, wide, rng)
     fitted = conditional(guide, rows, wide, rule_for(guide, "rough"))

@@ -32,7 +32,7 @@ def read_times(posterior: Posterior, times: Any, landmark: float | None = None, 
     hazard = posterior.likelihood.hazard
     time_column = str(posterior.spec.time)
     event = hazard.event
-    last = hazard.horizon
+    last = hazard.event.horizon
     start = event.origin if landmark is None else read_start(posterior, landmark)
     if times is None:
         if snap(np.array(last), start, event.duration) <= start:

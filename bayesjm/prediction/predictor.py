@@ -57,10 +57,10 @@ class Predictor:
         self.target = target
         self.seed = seed
         self.marker = likelihood.spec.markers[k]
-        self.places = likelihood.layout.markers[k]
+        self.places = likelihood.markers[k]
         self.thetas = target.thetas.reshape(-1, target.thetas.shape[-1])
         self.family = FAMILIES[self.marker.family]
-        self.auxiliary = likelihood.auxiliary(k, self.thetas[:, None])
+        self.auxiliary = likelihood.markers[k].family_parameters(self.thetas[:, None])
 
     def chunks(self, visit: np.ndarray | None = None) -> Iterator[np.ndarray]:
         """The visits, as many at a time as are cheap to hold."""
@@ -93,7 +93,7 @@ class Predictor:
                 own = own + np.sqrt(variance[:, 0]) * self._stream(1, subject, self.k).standard_normal(len(own))
             if self.target.name == "marginal":
                 own = own + self._population.draw(self._stream(2, subject), 1)[:, 0] @ loading[j]
-            mu = self.likelihood.inverse_link(self.k, own)
+            mu = self.places.inverse_link(own)
             trials = self.cohort.trials[visit[j], self.k]
             out[:, j] = self.family.draw(self._stream(3, row, self.k), mu, np.full(len(mu), trials), *auxiliary)
         return out

@@ -8,13 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from bayesjm.data.cohort import Cohort
+from bayesjm.data.panels import whole
 from bayesjm.errors import DataError
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.labels import few
 from bayesjm.labels import label as as_label
 from bayesjm.likelihood.effects.normal import Distribution
-from bayesjm.likelihood.likelihood import linear_predictor
-from bayesjm.likelihood.panels import whole
+from bayesjm.likelihood.linear import linear_predictor
 from bayesjm.parallel import Seed
 from bayesjm.prediction import dynamic
 from bayesjm.prediction.curves import chances, cuts, runs
@@ -32,27 +32,24 @@ def baseline(posterior: Posterior, times: Any, cumulative: bool, centred: bool) 
     hazard = posterior.likelihood.hazard
     thetas = posterior.thetas
     event = hazard.event
-    times = np.linspace(event.origin, hazard.horizon, 101)[1:] if times is None else read_times(posterior, times)
-    nodes = times
-    weight = None
-    if cumulative:
-        edges = np.union1d(cuts(posterior.likelihood, event.origin, times), event.knots)
-        _, nodes, weight = hazard.nodes(whole(np.array([event.origin]), times.max(keepdims=True)).cut(edges))
-    elif event.baseline == "weibull" and times.min() <= event.time_zero:
-        raise DataError(f"A Weibull hazard is zero or infinite at time {event.time_zero:g}. Ask for later times.")
-    columns, base = hazard.baseline.columns(nodes)
+    times = np.linspace(event.origin, event.horizon, 101)[1:] if times is None else read_times(posterior, times)
+    if not cumulative and hazard.baseline.parametric and times.min() <= event.time_zero:
+        raise DataError(
+            f"A {hazard.baseline.wording} hazard is zero or infinite at time {event.time_zero:g}. Ask for later times."
+        )
+    edges = np.union1d(cuts(posterior.likelihood, event.origin, times), event.knots)
+    nodes = hazard.nodes(whole(np.array([event.origin]), times.max(keepdims=True)).cut(edges))
+    columns, offset = hazard.baseline.columns(nodes.time if cumulative else times)
+    levels = _mean_predictor(posterior).T if centred else np.zeros((len(hazard.causes), len(thetas)))
 
-    causes = posterior.likelihood.layout.causes
-    levels = _mean_predictor(posterior).T if centred else np.zeros((len(causes), len(thetas)))
-
-    def curve(places: range, level: np.ndarray) -> np.ndarray:
-        values = np.exp(thetas[:, places] @ columns + base + level[:, None])  # apart, each may overflow
-        if weight is None:
+    def curve(coefficients: range, level: np.ndarray) -> np.ndarray:
+        values = np.exp(thetas[:, coefficients] @ columns + offset + level[:, None])  # apart, each may overflow
+        if not cumulative:
             return values
-        return np.pad(np.cumsum(values * weight, axis=1), ((0, 0), (1, 0)))[:, np.searchsorted(nodes, times)]
+        return np.pad(np.cumsum(values * nodes.weight, axis=1), ((0, 0), (1, 0)))[:, np.searchsorted(nodes.time, times)]
 
     values = np.array(
-        [[curve(places, level) for places in cause.baselines] for cause, level in zip(causes, levels, strict=True)]
+        [[curve(own, level) for own in cause.baselines] for cause, level in zip(hazard.causes, levels, strict=True)]
     )
     keys = {"cause": list(event.causes), "stratum": list(event.strata.levels) if event.strata else [""]}
     draws = dynamic.label(posterior, np.moveaxis(values, 2, 0), keys, times)
@@ -65,8 +62,8 @@ def _mean_predictor(posterior: Posterior) -> np.ndarray:
     likelihood = posterior.likelihood
     cohort = posterior.cohort
     thetas = posterior.thetas.copy()
-    rows = likelihood.hazard_rows(cohort, np.arange(len(cohort)), cohort.entry)
-    thetas[:, [place for cause in likelihood.layout.causes for places in cause.baselines for place in places]] = 0
+    rows = likelihood.hazard.rows_at(cohort, np.arange(len(cohort)), cohort.entry)
+    thetas[:, [index for cause in likelihood.hazard.causes for own in cause.baselines for index in own]] = 0
     b = np.zeros((len(cohort), len(likelihood.layout.sd)))
     return np.array([(linear_predictor(rows, t, b) - rows.base).reshape(-1, len(b)).mean(axis=1) for t in thetas])
 
@@ -94,7 +91,7 @@ def standardise(
     rng = np.random.default_rng(random_seed)
     distributions = [likelihood.distribution(theta) for theta in thetas]
     everyone = np.repeat(np.arange(len(cohort)), max(-(-_LEAST_PAIRS // len(cohort)), 2))
-    total = np.zeros((len(thetas), len(groups), 1 + len(likelihood.layout.causes), 1 + len(times)))
+    total = np.zeros((len(thetas), len(groups), 1 + len(likelihood.hazard.causes), 1 + len(times)))
     for part in runs(len(everyone), max(CHUNK / (len(thetas) * len(likelihood.layout.sd)), _LEAST_PAIRS)):
         b = np.array([_balanced(distribution, rng, len(part)) for distribution in distributions])
         for g, value in enumerate(groups):  # the groups share b, so that its noise cancels in their differences
@@ -129,7 +126,7 @@ def _at_entry(posterior: Posterior, cohort: Cohort) -> Cohort:
     if not len(cohort):
         raise DataError("data has no rows. Give a row for each subject of the population.")
     frame = cohort.at(np.arange(len(cohort)), time, cohort.entry).drop(columns=time)
-    followed = [link.marker for link in posterior.likelihood.hazard.event.links if link.association.kind != "shared"]
+    followed = posterior.likelihood.hazard.event.followed
     for cluster in (cluster for k in followed for cluster in spec.markers[k].clusters):
         cluster.codes(frame)  # refuses a centre that the fit never saw, whose intercept would count as 0
     bare = cohort.keep_visits(np.zeros(0, np.intp))

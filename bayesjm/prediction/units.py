@@ -85,7 +85,7 @@ def check_event_times(spec: Spec, fitted: Cohort | None, cohort: Cohort) -> None
     """Refuse times of events and censoring that seem to be on another axis than the fit's, or than the visits'."""
     if spec.event is None or spec.time is None or not len(cohort):
         return
-    axis = _Axis(spec.event.origin, spec.event.knots[-1], None)
+    axis = _Axis(spec.event.origin, spec.event.horizon, None)
     name = parse_event(spec.event.formula).stop.label
     if sign := _out_of_range(axis, cohort.stop):
         raise _slip(repr(name), axis, cohort.stop, sign)
@@ -121,7 +121,7 @@ def _time_columns(spec: Spec) -> list[str]:
 def _axis(spec: Spec, fitted: Cohort | None, name: str) -> _Axis | None:
     visits = None if fitted is None else _Visits.of(fitted.subject, fitted.visits[name].to_numpy())
     if spec.event is not None:
-        return _Axis(spec.event.origin, spec.event.knots[-1], visits)
+        return _Axis(spec.event.origin, spec.event.horizon, visits)
     knots = [knot for marker in spec.markers for design in marker.designs for knot in design.knots(name)]
     known = np.unique(knots if visits is None else visits.times)
     return _Axis(known[0], known[-1], visits) if len(known) > 1 else None

@@ -6,10 +6,9 @@ import numpy as np
 
 from bayesjm.data.cohort import Cohort
 from bayesjm.likelihood.conditional import draw_effects
-from bayesjm.likelihood.families import FAMILIES
-from bayesjm.likelihood.likelihood import Likelihood, linear_predictor, log_likelihood
+from bayesjm.likelihood.event.times import EventTimes
+from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
 from bayesjm.simulation.attendance import Attendance
-from bayesjm.simulation.event_times import EventTimes
 from bayesjm.simulation.follow_up import FollowUp, until
 from bayesjm.simulation.schedule import time_column
 
@@ -38,20 +37,19 @@ class Simulator:
         if likelihood.spec.event:
             self.follow_up = FollowUp(cohort, str(likelihood.spec.time))
             may_go_on = (cohort.cause > 0) | bool(self.attendance and self.attendance.censoring_depends)
-            self.event_times = EventTimes(likelihood, cohort, np.where(may_go_on, cohort.stop.max(), cohort.stop))
+            self.event_times = EventTimes(
+                likelihood.hazard, cohort, np.where(may_go_on, cohort.stop.max(), cohort.stop)
+            )
 
     def records(self, thetas: np.ndarray, rng: np.random.Generator, b: np.ndarray | None = None) -> Cohort:
         """New event times, visits and responses, for new random effects or for the given ones."""
         b = self.effects(thetas, rng) if b is None else b
         if self.attendance:
             return self._records_by_history(self.attendance, thetas, b, rng)
-        copies = self.copies(len(thetas))
+        copies = self.cohort.repeat(len(thetas))
         if self.likelihood.spec.event:
             copies = self.follow_up.visits(copies, *self.events(copies, thetas, b, rng), rng)
-        return replace(copies, y=draw_responses(self.likelihood, copies, thetas, b, rng))
-
-    def copies(self, count: int) -> Cohort:
-        return self.cohort.repeat(count)
+        return self._with_responses(copies, thetas, b, rng)
 
     def effects(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """New b_i. With delayed entry they are those of subjects who survive to entry."""
@@ -63,16 +61,22 @@ class Simulator:
         """Each subject's time and cause."""
         return self.event_times.draw(copies, thetas, b, self.follow_up.censoring_times(copies, rng), rng)
 
+    def _with_responses(self, cohort: Cohort, thetas: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> Cohort:
+        y = cohort.y.copy()
+        for marker, own in zip(self.likelihood.markers, y.T, strict=True):
+            own[~np.isnan(own)] = marker.simulate(cohort, thetas, b, rng)
+        return replace(cohort, y=y)
+
     def _records_by_history(
         self, attendance: Attendance, thetas: np.ndarray, b: np.ndarray, rng: np.random.Generator
     ) -> Cohort:
         """Draw a response at every potential visit, and keep those that the subject attends and lives to."""
         spec = self.likelihood.spec
         records = attendance.potential.cohort.repeat(len(thetas))
-        records = replace(records, y=draw_responses(self.likelihood, records, thetas, b, rng))
+        records = self._with_responses(records, thetas, b, rng)
         records, censoring = attendance.follow(records, rng)
         if spec.event:
-            copies = self.copies(len(thetas))
+            copies = self.cohort.repeat(len(thetas))
             censoring = np.where(np.isnan(censoring), self.follow_up.censoring_times(copies, rng), censoring)
             records = until(records, str(spec.time), *self.event_times.draw(copies, thetas, b, censoring, rng))
             if spec.event.varying:  # a visit with no response still says when a covariate of the hazard changed
@@ -98,18 +102,3 @@ class Simulator:
             )
             b[i] = draw_effects(self.likelihood, rows, theta, rng)[0]
         return b
-
-
-def draw_responses(
-    likelihood: Likelihood, cohort: Cohort, thetas: np.ndarray, b: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """New responses wherever the cohort has one. The rows of `thetas` serve equal runs of subjects."""
-    y = np.full_like(cohort.y, np.nan)
-    for k, marker in enumerate(likelihood.spec.markers):
-        visit = np.flatnonzero(~np.isnan(cohort.y[:, k]))
-        rows = likelihood.visit_rows(cohort, k, visit)
-        mu = likelihood.inverse_link(k, linear_predictor(rows, thetas, b))
-        replicate = rows.subject // (len(cohort) // len(thetas))
-        auxiliary = [values[replicate] for values in likelihood.auxiliary(k, thetas)]
-        y[visit, k] = FAMILIES[marker.family].draw(rng, mu, rows.n, *auxiliary)
-    return y

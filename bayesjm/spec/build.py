@@ -10,7 +10,7 @@ from bayesjm.data import outcomes, time_axis
 from bayesjm.data.binding import bind_event, bind_marker
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.columns import Table
-from bayesjm.data.outcomes import Response, Survival
+from bayesjm.data.outcomes import Response, Support, Survival
 from bayesjm.data.records import LeftOut, Plan
 from bayesjm.data.screening import read_study
 from bayesjm.data.subject import Group, choose_subject
@@ -23,10 +23,12 @@ from bayesjm.formula.terms import Terms
 from bayesjm.labels import count, few
 from bayesjm.spec import options
 from bayesjm.spec.aliasing import aliased_columns, without_aliased
+from bayesjm.spec.associations import ASSOCIATIONS
+from bayesjm.spec.baselines import BASELINES
 from bayesjm.spec.event import build_event, check_hazard_terms, check_trajectories
 from bayesjm.spec.held import check_first_values, check_functions_of_time
 from bayesjm.spec.identify import check_links, check_rank
-from bayesjm.spec.model import Association, Marker, Spec, Support
+from bayesjm.spec.model import Association, Marker, Spec
 
 __all__ = ["LeftOut", "read_model"]
 
@@ -79,7 +81,7 @@ def read_model(
     else:
         survival = options.read_causes(bind_event(parse_event(event_formula), tables), causes, censored)
         links = options.read_associations(association, [formula.name for formula in parsed])
-        if options.choice("baseline", baseline, options.BASELINES) == "weibull" and knots is not None:
+        if BASELINES[options.choice("baseline", baseline, list(BASELINES))].parametric and knots is not None:
             raise FormulaError("A Weibull baseline has no knots. Leave knots= out, or choose 'spline' or 'piecewise'.")
         hazard_nodes = options.whole("hazard_nodes", hazard_nodes, 1, options.MAX_NODES)
         check_hazard_terms(survival.formula, parsed, links, str(time))
@@ -111,15 +113,14 @@ def read_model(
             raise FormulaError(f"held names {few(unknown)}, which is not a covariate that the hazard reads.")
         check_functions_of_time(event, cohort, time, stepwise)
         check_first_values(event, cohort, time)
-        followed = sorted({k for k, link in links if link.kind != "shared"})
-        check_trajectories([markers[k] for k in followed], cohort, time)
-        check_links(markers, event, cohort, time)
+        check_trajectories([markers[k] for k in event.followed], cohort, time)
     parts = [group, *(marker.name for marker in markers), *(event.causes if event else ())]
     if twice := [part for part in parts if parts.count(part) > 1]:
         raise FormulaError(f"{few(twice)} would name two parts of the summary. Rename the column or the cause.")
     dtypes = {**cohort.subjects.dtypes, **cohort.visits.dtypes}
     levels = tuple((name, tuple(dtype.categories)) for name, dtype in dtypes.items() if dtype == "category")
     spec = Spec(group, time, markers, event, distribution, components, bool(correlated), levels, tuple(cohort.visits))
+    check_links(spec, cohort)
     return replace(spec, reading=reading), cohort, replace(left_out, aliased=aliased_columns(spec))
 
 
@@ -169,7 +170,7 @@ def _plan(
         groupings += strata
         hazard += strata
         for k, link in links:
-            if link.kind != "shared":
+            if ASSOCIATIONS[link.kind].follows_marker:
                 hazard += [*responses[k].formula.trajectory, *clusters[k]]
     if group in names(terms):
         raise FormulaError(f"{group!r} identifies the subjects, so it cannot also be a covariate.")

@@ -17,6 +17,8 @@ from bayesjm.formula.syntax import CATEGORIES, column
 from bayesjm.formula.terms import Terms
 from bayesjm.labels import few
 from bayesjm.spec.aliasing import without_aliased
+from bayesjm.spec.associations import ASSOCIATIONS
+from bayesjm.spec.baselines import BASELINES, Spline
 from bayesjm.spec.identify import check_rank
 from bayesjm.spec.knots import baseline_knots
 from bayesjm.spec.model import Association, Event, HazardLink, Marker
@@ -39,9 +41,10 @@ def check_hazard_terms(
         raise FormulaError(f"{few(both)} is on both sides of {event.text!r}.")
     for k, link in links:
         marker = markers[k]
-        if link.kind == "slope" and not any(time in factor.variables for factor in marker.trajectory):
-            raise FormulaError(f"{marker.name!r} has no slope, since its formula does not use {time!r}.")
-        if link.kind != "shared":
+        kind = ASSOCIATIONS[link.kind]
+        if kind.needs_trend and not any(time in factor.variables for factor in marker.trajectory):
+            raise FormulaError(f"{marker.name!r} has no {kind.name}, since its formula does not use {time!r}.")
+        if kind.follows_marker:
             factors += marker.trajectory
     for factor in factors:
         if factor.op in CATEGORIES and factor.args[0].op == "column" and factor.variables == (time,):
@@ -78,7 +81,7 @@ def build_event(
             at = np.append(at, np.maximum(cohort.visits[time], points[0]))
         return cohort.just_before(subject, time, at)
 
-    points = baseline_knots(knots, cohort, spline=baseline == "spline")
+    points = baseline_knots(knots, cohort, spline=BASELINES[baseline] is Spline)
 
     def without_intercept(terms: Terms, where: str, strata: Grouping | None = None) -> Design:
         frame = training([name for factor in terms.factors for name in factor.variables])

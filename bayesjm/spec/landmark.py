@@ -48,5 +48,5 @@ def require_on_axis(event: Event, time_column: str, times: np.ndarray, name: str
     if times.max() > event.origin + _FARTHEST * event.duration:
         raise DataError(
             f"{name} reaches {times.max():g}, over {_FARTHEST} times the length of follow-up, which ran from "
-            f"{event.origin:g} to {event.knots[-1]:g}. Use the unit of {time_column!r}."
+            f"{event.origin:g} to {event.horizon:g}. Use the unit of {time_column!r}."
         )

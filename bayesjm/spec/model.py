@@ -1,12 +1,18 @@
 """What a model is, apart from its data and priors. It holds no subject's rows or ids."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
 
+import numpy as np
+
+from bayesjm.data.cohort import Cohort
 from bayesjm.data.columns import Reading
+from bayesjm.data.outcomes import Support
 from bayesjm.formula.encoding import Design, Grouping
+from bayesjm.spec.associations import ASSOCIATIONS, AssociationKind, Trajectory
+from bayesjm.spec.baselines import BASELINES, Baseline
 
-type Support = Literal["real", "positive", "unit", "count", "binary", "trials"]
+_INTERCEPT = Design(columns=("Intercept",), products=((),))
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,14 @@ class HazardLink:
     association: Association
     by: Design | None  # no intercept column
 
+    @property
+    def kind(self) -> AssociationKind:
+        return ASSOCIATIONS[self.association.kind]
+
+    @property
+    def by_columns(self) -> tuple[str, ...]:
+        return self.by.columns if self.by else ()
+
 
 @dataclass(frozen=True)
 class Event:
@@ -71,13 +85,32 @@ class Event:
     covariates: Design  # coded as if it had an intercept, and then without that column
     strata: Grouping | None
     links: tuple[HazardLink, ...]
-    baseline: str  # "spline", "weibull" or "piecewise"
+    baseline: str  # a key of BASELINES
     knots: tuple[float, ...]  # increasing, from the earliest entry to the last follow-up
     nodes: int  # quadrature nodes in each panel of the hazard's integral
     censored: tuple[str, ...] = ()  # with named causes, the values of the status column that are not events
     codes: tuple[float | str, ...] = ()  # a value of the status column for censoring and then for each cause
     varying: tuple[str, ...] = ()  # the hazard's covariates that change within a subject, and hold their last value
     time_zero: float = 0.0  # from which a Weibull baseline counts time
+    random: tuple[Design, ...] = ()  # the subject's effects in its log hazard, a frailty. No formula sets them
+
+    @property
+    def name(self) -> str:
+        return " or ".join(self.causes)
+
+    @cached_property
+    def baseline_hazard(self) -> Baseline:
+        return BASELINES[self.baseline](self.knots, self.time_zero)
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        """Those of its covariates, and of those with which an association interacts."""
+        return self.covariates, *(link.by for link in self.links if link.by)
+
+    @property
+    def followed(self) -> list[int]:
+        """The markers whose trajectories the hazard reads."""
+        return sorted({link.marker for link in self.links if link.kind.follows_marker})
 
     @property
     def origin(self) -> float:
@@ -85,9 +118,31 @@ class Event:
         return self.knots[0]
 
     @property
+    def horizon(self) -> float:
+        """The last follow-up."""
+        return self.knots[-1]
+
+    @property
     def duration(self) -> float:
-        """From the origin to the last follow-up."""
-        return self.knots[-1] - self.knots[0]
+        return self.horizon - self.origin
+
+    def lagged(self, link: HazardLink, time: np.ndarray) -> np.ndarray:
+        """The times at which the hazard reads the link's marker."""
+        return np.maximum(time - link.association.lag, self.origin)
+
+
+@dataclass(frozen=True)
+class EffectBlock:
+    """Random effects that may correlate: one for each column of a design, at each level of a factor."""
+
+    factor: str
+    design: Design
+    distribution: str
+    process: str  # the marker or the event whose linear predictor it enters
+    labels: tuple[str, ...]  # of its effects
+    indices: range = range(0)  # of its effects in b_i, if the factor is the subject
+    joined: bool = False  # whether it may also correlate with the other blocks that are joined
+    levels: tuple[str, ...] = ()  # of a further factor. The subjects are no part of a specification
 
 
 @dataclass(frozen=True)
@@ -105,9 +160,42 @@ class Spec:
     varying: tuple[str, ...] = ()  # the columns that change within a subject
     reading: Reading = field(default_factory=Reading)  # of tables for prediction
 
+    @cached_property
+    def blocks(self) -> tuple[EffectBlock, ...]:
+        """The subject's, in the order of b_i, and then those of further factors."""
+        blocks = []
+        size = 0
+        processes: list[Marker | Event] = [*self.markers, self.event] if self.event else [*self.markers]
+        for process in processes:
+            for position, design in enumerate(process.random):
+                labels = tuple(self.qualified(process.name, column) for column in design.columns)
+                indices = range(size, size + len(labels))
+                joined = self.correlated and position == 0
+                blocks.append(EffectBlock(self.group, design, self.distribution, process.name, labels, indices, joined))
+                size = indices.stop
+        for marker in self.markers:
+            labels = (self.qualified(marker.name, "Intercept"),)
+            for cluster in marker.clusters:
+                blocks.append(
+                    EffectBlock(cluster.name, _INTERCEPT, "normal", marker.name, labels, levels=cluster.levels)
+                )
+        return tuple(blocks)
+
     @property
+    def subject_blocks(self) -> list[EffectBlock]:
+        return [block for block in self.blocks if block.indices]
+
+    @cached_property
     def effects(self) -> tuple[str, ...]:
         """The labels of b_i."""
-        if len(self.markers) == 1:
-            return self.markers[0].effects
-        return tuple(f"{marker.name}: {effect}" for marker in self.markers for effect in marker.effects)
+        return tuple(label for block in self.subject_blocks for label in block.labels)
+
+    def qualified(self, process: str, term: str) -> str:
+        """A term after the name of its process, unless that is the only marker."""
+        return term if [marker.name for marker in self.markers] == [process] else f"{process}: {term}"
+
+    def trajectory(self, marker: int, cohort: Cohort) -> Trajectory:
+        """In a joint model."""
+        assert self.event is not None
+        own = self.markers[marker]
+        return Trajectory(own.fixed, own.random, cohort, str(self.time), self.event.origin, self.event.duration)

@@ -127,11 +127,11 @@ def read_history(
         _check_designs(marker, cohort.frame(np.flatnonzero(~np.isnan(cohort.y[:, k]))))
     if spec.event is not None and spec.time is not None and len(cohort):
         frame = cohort.at(np.arange(len(cohort)), spec.time, cohort.stop)
-        for design in (spec.event.covariates, *(link.by for link in spec.event.links if link.by)):
+        for design in spec.event.designs:
             design.matrix(frame)
         if spec.event.strata is not None:
             spec.event.strata.codes(frame)
-        check_trajectories(_followed(spec), cohort, spec.time)
+        check_trajectories([spec.markers[k] for k in spec.event.followed], cohort, spec.time)
         if outcomes or parse_event(spec.event.formula).entry is None:  # otherwise the entry times are not known
             check_first_values(spec.event, cohort, spec.time)
     return cohort
@@ -161,9 +161,9 @@ def _plan(spec: Spec, outcomes: bool) -> Plan:
     hazard: set[str] = set()
     survival = None
     if (event := spec.event) is not None:
-        for part in (event.covariates, event.strata, *(link.by for link in event.links)):
+        for part in (*event.designs, event.strata):
             hazard.update(part.variables if part else ())
-        for marker in _followed(spec):
+        for marker in (spec.markers[k] for k in event.followed):
             hazard.update(*(part.variables for part in marker.designs), _cluster_variables(marker))
         hazard.discard(str(spec.time))
         if outcomes:
@@ -171,12 +171,6 @@ def _plan(spec: Spec, outcomes: bool) -> Plan:
     roles = {name: _role(spec, name) for name in hazard.union(*needs)}
     varying = frozenset(hazard.intersection(spec.varying))
     return Plan(spec.group, spec.time, responses, needs, frozenset(hazard), roles, survival, False, varying=varying)
-
-
-def _followed(spec: Spec) -> list[Marker]:
-    """The markers whose trajectories enter the hazard."""
-    links = spec.event.links if spec.event else ()
-    return [spec.markers[k] for k in sorted({link.marker for link in links if link.association.kind != "shared"})]
 
 
 def _design_variables(marker: Marker) -> set[str]:

@@ -1,8 +1,10 @@
-"""One entry of the parameter vector θ."""
+"""The entries of the parameter vector θ."""
 
 from dataclasses import dataclass
 
 import numpy as np
+
+from bayesjm.errors import FormulaError
 
 REAL = (-np.inf, np.inf)
 POSITIVE = (0.0, np.inf)
@@ -24,3 +26,18 @@ class Parameter:
     @property
     def key(self) -> tuple[str, str]:
         return self.part, self.term
+
+
+class Parameters(list[Parameter]):
+    """θ's entries, in order."""
+
+    def add(self, parameters: list[Parameter]) -> range:
+        """Returns their indices."""
+        taken = {parameter.key for parameter in self}
+        for parameter in parameters:
+            if parameter.key in taken:
+                raise FormulaError(
+                    f"Two parameters would both be called {parameter.key}. Rename the column {parameter.term!r}."
+                )
+        self.extend(parameters)
+        return range(len(self) - len(parameters), len(self))

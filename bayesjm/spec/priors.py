@@ -65,4 +65,9 @@ class Prior:
         return distribution.isf(distribution.sf(lower) * (1 - probability) + distribution.sf(upper) * probability)
 
 
+def half_t(scale: float | np.floating) -> Prior:
+    """The default for an SD."""
+    return Prior("StudentT", (0.0, float(scale), 3.0), POSITIVE)
+
+
 DEGREES_OF_FREEDOM = Prior("Gamma", (2.0, 0.1), (2.0, np.inf))  # of a t that has a variance

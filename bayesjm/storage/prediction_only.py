@@ -9,8 +9,8 @@ from bayesjm.data.cohort import Cohort
 from bayesjm.inference import describe
 from bayesjm.inference.posterior import Posterior
 from bayesjm.kernels.rows import Rows
-from bayesjm.likelihood.likelihood import Likelihood, linear_predictor
-from bayesjm.likelihood.reported import set_covariance
+from bayesjm.likelihood.likelihood import Likelihood
+from bayesjm.likelihood.linear import linear_predictor
 from bayesjm.spec.model import Event
 from bayesjm.storage.privacy import FEWEST, anonymous
 from bayesjm.storage.saved_fit import Contents
@@ -38,7 +38,7 @@ def without_subjects(saved: Contents) -> Contents:
         if before != after
     }
     counts = saved.description.counts + sorted(notes)
-    description = replace(saved.description, equations=describe.equations(new.layout), counts=counts)
+    description = replace(saved.description, equations=describe.equations(new), counts=counts)
     return Contents(Posterior(new, None, draws), description, saved.software)
 
 
@@ -55,9 +55,9 @@ def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.nda
             visit = np.sort(rng.permutation(np.flatnonzero(~np.isnan(cohort.y[:, k])))[:_POINTS])
             part = cohort.keep_visits(visit)
             part = part.take(np.unique(part.subject))
-            old_rows = old.visit_rows(part, k)
-            new_rows = new.visit_rows(part, k)
-            _match(old_rows, before, new_rows, moved, list(new.layout.markers[k].beta))
+            old_rows = old.markers[k].rows(part)
+            new_rows = new.markers[k].rows(part)
+            _match(old_rows, before, new_rows, moved, list(new.markers[k].beta))
             if _largest_shift(old_rows, before, new_rows, moved) > _MOST_SHIFT:
                 raise ValueError(
                     f"With its knots rounded, {old_marker.formula!r} would not give the same curve. Give the formula "
@@ -67,8 +67,8 @@ def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.nda
     if old.spec.event and (curves_moved or old.spec.event != new.spec.event):
         subject, time = _hazard_points(old.spec.event, cohort, rng)
         chosen, subject = np.unique(subject, return_inverse=True)
-        old_rows, new_rows = (each.hazard_rows(cohort.take(chosen), subject, time) for each in (old, new))
-        free = [k for cause in new.layout.causes for places in (*cause.baselines, cause.gamma) for k in places]
+        old_rows, new_rows = (each.hazard.rows_at(cohort.take(chosen), subject, time) for each in (old, new))
+        free = [k for cause in new.hazard.causes for places in (*cause.baselines, cause.gamma) for k in places]
         _match(old_rows, before, new_rows, moved, free)
     if any(a.random != b.random for a, b in zip(old.spec.markers, new.spec.markers, strict=True)):
         _change_effects(new, _effects_map(old, new, cohort), moved)
@@ -91,11 +91,11 @@ def _change_effects(likelihood: Likelihood, change: np.ndarray, thetas: np.ndarr
     layout = likelihood.layout
     event = likelihood.spec.event
     for theta in thetas:
-        set_covariance(layout, theta, change @ np.linalg.cholesky(likelihood.distribution(theta).covariance))
-    for cause in layout.causes:
+        layout.set_covariance(theta, change @ np.linalg.cholesky(likelihood.distribution(theta).covariance))
+    for cause in likelihood.hazard.causes if event else ():
         for link, alpha in zip(event.links if event else (), cause.alpha, strict=True):
             if link.association.kind == "shared":
-                own = layout.markers[link.marker].effects
+                own = likelihood.markers[link.marker].effects
                 thetas[:, alpha] = thetas[:, alpha] @ np.linalg.inv(change[np.ix_(own, own)])
 
 

@@ -14,6 +14,7 @@ import xarray as xr
 
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.columns import Reading
+from bayesjm.data.outcomes import Support
 from bayesjm.errors import DataError, FormulaError
 from bayesjm.formula import bases
 from bayesjm.formula.encoding import MAX_COLUMNS, Alias, Design, Factor, Grouping, Product
@@ -23,7 +24,8 @@ from bayesjm.formula.terms import check_factor
 from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
 from bayesjm.likelihood.families import FAMILIES
 from bayesjm.spec import options
-from bayesjm.spec.model import Association, Event, HazardLink, Marker, Spec, Support
+from bayesjm.spec.baselines import BASELINES
+from bayesjm.spec.model import Association, Event, HazardLink, Marker, Spec
 
 FORMAT = 2
 FORMATS = range(1, FORMAT + 1)  # those that open
@@ -193,7 +195,7 @@ def _read_event(saved: Mapping[str, Any], markers: int) -> Event:
             )
             for link in saved["links"]
         ),
-        baseline=options.choice("baseline", saved["baseline"], options.BASELINES),
+        baseline=options.choice("baseline", saved["baseline"], list(BASELINES)),
         knots=knots,
         nodes=options.whole("hazard_nodes", saved["nodes"], 1, options.MAX_NODES),
         censored=_texts(saved["censored"]),

@@ -12,7 +12,7 @@ from bayesjm.inference.intervals import summarise, table_or_draws
 from bayesjm.inference.maximum_likelihood import MaximumLikelihood
 from bayesjm.inference.posterior import Posterior
 from bayesjm.likelihood.effects.shapes import Mixture
-from bayesjm.likelihood.layout import Layout
+from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import quantities
 from bayesjm.spec.model import Marker
 
@@ -25,37 +25,38 @@ def summary_table(
     table = summarise(posterior.reported, ci_prob).set_index(mixing.index)
     table = pd.concat([table.rename(columns={"lower": f"{name}_lb", "upper": f"{name}_ub"}), mixing], axis=1)
     if with_units:
-        per = units(posterior.likelihood.layout)
+        per = units(posterior.likelihood)
         table["per"] = [per.get(key, "") for key in table.index]
     return table[[full or quantity.shown for quantity in quantities(posterior.likelihood)]]
 
 
 def ratios(posterior: Posterior, summary: bool = True, ci_prob: float = 0.95) -> pd.DataFrame | xr.DataArray:
-    keys, index = _log_ratios(posterior.likelihood.layout)
+    keys, index = _log_ratios(posterior.likelihood)
     return table_or_draws(keys, np.exp(posterior.draws.theta[..., index]), summary, ci_prob)
 
 
 def ratios_at_maximum(ml: MaximumLikelihood, ci_prob: float) -> pd.DataFrame:
-    keys, index = _log_ratios(ml.problem.likelihood.layout)
+    keys, index = _log_ratios(ml.problem.likelihood)
     with np.errstate(over="ignore"):
         estimate, lower, upper = np.exp(np.vstack([ml.estimates.value, ml.estimates.wald(ci_prob)])[:, index])
     return keys.assign(estimate=estimate, lower=lower, upper=upper)
 
 
-def _log_ratios(layout: Layout) -> tuple[pd.DataFrame, list[int]]:
+def _log_ratios(likelihood: Likelihood) -> tuple[pd.DataFrame, list[int]]:
     """The keys of the coefficients that are the log of a ratio, and their indices in θ."""
+    layout = likelihood.layout
     named: dict[int, str] = {}
-    for marker, places in zip(layout.spec.markers, layout.markers, strict=True):
+    for marker, places in zip(layout.spec.markers, likelihood.markers, strict=True):
         if name := _ratio_name(marker):
             named |= dict.fromkeys(_readable(marker.fixed, places.beta), name)
     if event := layout.spec.event:
-        for cause in layout.causes:
+        for cause in likelihood.hazard.causes:
             associations = (place for alpha in cause.alpha for place in alpha.flat)
             named |= dict.fromkeys([*_readable(event.covariates, cause.gamma), *associations], "hazard ratio")
     rows = [(*layout.parameters[place].key, name, "conditional") for place, name in named.items()]
     keys = pd.DataFrame(rows, columns=["part", "term", "measure", "target"])
-    if layout.causes:
-        per = units(layout)
+    if event:
+        per = units(likelihood)
         keys["per"] = [per.get(layout.parameters[place].key, "") for place in named]
     return keys, list(named)
 

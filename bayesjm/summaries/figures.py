@@ -152,6 +152,6 @@ def _choose_subjects(marker: Trajectories, ids: Any, count: int) -> np.ndarray:
         raise ValueError(f"The plot has a panel for each subject, and holds from 1 to 64 of them, not {count!r}.")
     if ids is not None:
         return subject
-    first = next(iter(marker.posterior.likelihood.layout.markers[marker.k].effects), 0)
+    first = next(iter(marker.posterior.likelihood.markers[marker.k].effects), 0)
     level = marker.posterior.draws.effects[..., first].mean(axis=(0, 1))[marker.measured]
     return marker.measured[np.argsort(level)[evenly_spaced(len(level), count)]]

@@ -5,13 +5,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
 from bayesjm import memory
 from bayesjm.inference.intervals import beside, labelled, summarise
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.inference.problem import Problem
-from bayesjm.likelihood.likelihood import linear_predictor
 from bayesjm.parallel import Seed
 from bayesjm.prediction.draws import TargetDraws, modes_target, population_target, subject_target
 from bayesjm.prediction.markers import require_choice
@@ -20,7 +18,6 @@ from bayesjm.prediction.predictor import Predictor, choose_markers
 MARKER_KINDS = ("response", "pearson", "quantile")
 EVENT_KINDS = ("martingale", "cox_snell")
 MAX_DRAWS = 100_000  # unless the fit has more
-_EDGE = 2.0**-53  # a probability nearer to 1 than this is 1
 
 
 type Piece = tuple[pd.DataFrame, np.ndarray]  # keys, indexed by their place in the result, and (draw, row) residuals
@@ -65,7 +62,11 @@ def _check_draws(posterior: Posterior, kind: str, draws: int, summary: bool) -> 
         return  # it gets its own error
     cohort = posterior.cohort
     layout = posterior.likelihood.layout
-    rows = len(cohort) * len(layout.causes) if kind in EVENT_KINDS else np.count_nonzero(~np.isnan(cohort.y))
+    rows = (
+        len(cohort) * len(posterior.likelihood.hazard.causes)
+        if kind in EVENT_KINDS
+        else np.count_nonzero(~np.isnan(cohort.y))
+    )
     numbers = 4 * len(layout) + (0 if summary else 3 * rows)
     memory.require(8.0 * draws * numbers, f"residuals(draws={draws:,})", "Use fewer draws.")
     if draws > max(len(posterior.thetas), MAX_DRAWS):
@@ -107,18 +108,11 @@ def residuals_at(
     """The (draw, visit) fitted values and residuals. A discrete response is randomised once, not for each draw."""
     y = predictor.cohort.y[visit, predictor.k]
     n = predictor.cohort.trials[visit, predictor.k]
-    family = predictor.family
     if kind == "response":
         fitted = n * predictor.mean(visit)
         return fitted, y - fitted
-    given = predictor.likelihood.inverse_link(predictor.k, predictor.link(visit)), n, *predictor.auxiliary
-    fitted = family.mean(*given)
-    if kind == "pearson" or family.normal:
-        return fitted, family.pearson(y, *given)
-    below = family.cdf(y, *given)
-    if family.discrete:
-        below -= np.random.default_rng(rng).random(len(y)) * (below - family.cdf(y - 1, *given))
-    return fitted, special.ndtri(np.clip(below, _EDGE, 1 - _EDGE))
+    marker = predictor.likelihood.markers[predictor.k]
+    return marker.residuals(kind, y, n, predictor.link(visit), predictor.thetas, rng)
 
 
 def event_residuals(problem: Problem, target: TargetDraws, kind: str) -> Iterator[Piece]:
@@ -133,19 +127,10 @@ def event_residuals(problem: Problem, target: TargetDraws, kind: str) -> Iterato
     for lo in range(0, len(cohort), size):
         subject = np.arange(lo, min(lo + size, len(cohort)))
         part = cohort.take(subject)
-        b = target.effects(subject)
-        spans = hazard.panels(part, np.arange(len(part)), part.entry, part.stop)
-        span, time, weight = hazard.nodes(spans)
-        rows = likelihood.hazard_rows(part, spans.owner[span], time)
-        cell = rows.subject + np.repeat(np.arange(len(causes)) * len(part), len(time))
-        weight = np.tile(weight, len(causes))
-        cumulative = np.empty((len(thetas), len(causes) * len(part)))
-        for theta, effects, out in zip(thetas, b, cumulative, strict=True):
-            out[:] = np.bincount(cell, weight * np.exp(linear_predictor(rows, theta, effects)), len(out))
-        for c, own in enumerate(np.split(cumulative, len(causes), axis=1)):
+        for c, own in enumerate(hazard.residuals(kind, part, thetas, target.effects(subject))):
             event = (part.cause == c + 1).astype(int)
             keys = pd.DataFrame({"cause": causes[c], "id": part.ids, "time": part.stop, "event": event})
-            yield keys.set_axis(c * len(cohort) + subject), event - own if kind == "martingale" else own
+            yield keys.set_axis(c * len(cohort) + subject), own
 
 
 def overdispersion_table(problem: Problem, theta: np.ndarray, marker: str | None) -> pd.DataFrame:
@@ -155,7 +140,7 @@ def overdispersion_table(problem: Problem, theta: np.ndarray, marker: str | None
     rows = []
     for k in choose_markers(likelihood.spec, marker):
         predictor = Predictor(likelihood, k, cohort, target)
-        places = likelihood.layout.markers[k]
+        places = likelihood.markers[k]
         visit = np.flatnonzero(~np.isnan(cohort.y[:, k]))
         total = sum(np.sum(residuals_at(predictor, part, "pearson")[1] ** 2) for part in predictor.chunks(visit))
         correlations = np.sum(likelihood.layout.partial[np.ix_(places.effects, places.effects)] >= 0)

@@ -14,7 +14,7 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
 from bayesjm.inference.groups import variable_places
-from bayesjm.inference.priors.table import constrain, mixed_sd, unconstrain
+from bayesjm.inference.priors import constrain, mixed_sd, unconstrain
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling.nuts import STATISTICS, Draws, Settings
 from bayesjm.inference.sampling.pilot import Pilot

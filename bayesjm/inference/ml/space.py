@@ -9,8 +9,7 @@ import numpy as np
 from scipy import special
 
 from bayesjm.errors import FormulaError
-from bayesjm.inference.priors.defaults import default_priors
-from bayesjm.inference.priors.table import prior_table
+from bayesjm.inference.priors import default_priors, prior_table
 from bayesjm.inference.problem import Problem
 
 _THINNEST = 1e-6  # the least diagonal entry of L, relative to its row or to its typical size

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from bayesjm.inference.priors.table import constrain, unconstrain
+from bayesjm.inference.priors import constrain, unconstrain
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.posterior import Coordinates
@@ -163,7 +163,7 @@ class Pilot:
         mode = self.mode
         layout = self.problem.likelihood.layout
         sigma = np.full(len(layout.sd), -1)
-        for places in layout.markers:
+        for places in self.problem.likelihood.markers:
             sigma[places.effects] = places.scale
 
         covariance = mode.fitted.covariance

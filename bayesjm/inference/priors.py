@@ -1,4 +1,4 @@
-"""One prior for each entry of θ: its form, its random draws, and users' overrides."""
+"""One prior for each entry of θ: the defaults, users' overrides, the table for the kernel, and random draws."""
 
 import difflib
 from collections import defaultdict
@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bayesjm.data.cohort import Cohort
 from bayesjm.errors import FormulaError
 from bayesjm.kernels import priors as compiled
 from bayesjm.likelihood.layout import Layout
 from bayesjm.likelihood.likelihood import Likelihood
-from bayesjm.likelihood.reported import set_covariance, weibull_places
+from bayesjm.likelihood.process import Defaults
+from bayesjm.likelihood.reported import reported_shifts
 from bayesjm.spec.parameters import POSITIVE, REAL
 from bayesjm.spec.priors import Prior
 
+ETA = 2.0  # of the default LKJ prior: nearly flat, but zero where G is singular
 _COMPILED = {
     "Normal": compiled.NORMAL,
     "StudentT": compiled.STUDENT,
@@ -45,12 +48,26 @@ _FROM_PYMC: dict[str, Callable[..., tuple[str, tuple[float, ...], tuple[float, f
 }
 
 
+def default_priors(likelihood: Likelihood, cohort: Cohort) -> tuple[tuple[Prior, ...], np.ndarray]:
+    """Weakly informative priors that are scaled to the data, and a rough θ from which to start."""
+    layout = likelihood.layout
+    defaults = Defaults(start=np.zeros(len(layout)), root=np.zeros(layout.partial.shape), sd=layout.sd)
+    for process in likelihood.processes:
+        process.set_defaults(cohort, defaults)
+    layout.set_covariance(defaults.start, defaults.root)
+    for index in layout.partial[layout.partial >= 0]:
+        defaults.priors |= lkj(layout.correlation_block(index), ETA)
+    for index, parameter in zip(layout.shape, layout.distribution.parameters(likelihood.spec), strict=True):
+        defaults.set(index, parameter.prior, parameter.start)
+    return tuple(defaults.priors[index] for index in range(len(layout))), defaults.start
+
+
 def prior_table(layout: Layout, priors: tuple[Prior, ...]) -> compiled.PriorTable:
     centring = np.zeros((len(priors), len(priors)))
     mix = np.eye(len(layout.sd))
     for j, prior in enumerate(priors):
-        for place, weight in prior.centring:
-            centring[j, place] = weight
+        for index, weight in prior.centring:
+            centring[j, index] = weight
         for effect, weight in prior.mix:
             mix[j - layout.sd.start, effect] = weight
     return compiled.PriorTable(
@@ -83,25 +100,21 @@ def draw_priors(likelihood: Likelihood, priors: tuple[Prior, ...], rng: np.rando
     draws = np.column_stack([prior.quantile(rng.random(count)) for prior in priors])
     draws *= np.where(table.parent < 0, 1, draws[:, table.parent])
     if len(table.uncentre):
-        draws = np.array([_transform_effects(likelihood, theta, table.uncentre) for theta in draws])
+        draws = np.array([_transform_effects(likelihood.layout, theta, table.uncentre) for theta in draws])
     return draws @ table.from_centred.T
 
 
-def mixed_sd(layout: Layout, priors: tuple[Prior, ...], place: int, theta: Any) -> tuple[Any, float]:
+def mixed_sd(layout: Layout, priors: tuple[Prior, ...], index: int, theta: Any) -> tuple[Any, float]:
     """The SD that a prior with a `mix` concerns, from θ along the first axis, as numbers or PyTensor's variables.
 
-    As a density of θ, the block's prior is the usual one with this SD in place of the intercept's own, times
+    As a density of θ, the block's prior is the usual one with this SD in index of the intercept's own, times
     (own / this) to the power that is also returned.
     """
     columns: dict[int, Any] = defaultdict(float)
-    for i, weight in priors[place].mix:
-        length = weight * theta[layout.sd[i]]
-        for j in np.flatnonzero(layout.partial[i] >= 0).tolist():
-            partial = theta[layout.partial[i, j]]
-            columns[j] = columns[j] + length * partial
-            length = length * (1 - partial**2) ** 0.5
-        columns[i] = columns[i] + length
-    block = correlation_block(layout, layout.partial[i].max())
+    for i, weight in priors[index].mix:
+        for j, entry in layout.cholesky_row(theta, i).items():
+            columns[j] = columns[j] + weight * entry
+    block = layout.correlation_block(layout.partial[i].max())
     return sum(column**2 for column in columns.values()) ** 0.5, 2 * priors[block[1, 0]].arguments[0]
 
 
@@ -117,7 +130,7 @@ def constrain(table: compiled.PriorTable, u: np.ndarray) -> tuple[np.ndarray, np
 def unconstrain(likelihood: Likelihood, table: compiled.PriorTable, theta: np.ndarray) -> np.ndarray:
     """The u from which `constrain` makes this θ."""
     if len(table.uncentre):
-        theta = _transform_effects(likelihood, theta, np.linalg.inv(table.uncentre))
+        theta = _transform_effects(likelihood.layout, theta, np.linalg.inv(table.uncentre))
     theta = table.to_centred @ theta
     above = theta - table.bounds[:, 0]
     below = table.bounds[:, 1] - theta
@@ -127,19 +140,11 @@ def unconstrain(likelihood: Likelihood, table: compiled.PriorTable, theta: np.nd
     return np.where(has_lower, log_above - log_below, np.where(has_upper, log_below, theta))
 
 
-def _transform_effects(likelihood: Likelihood, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+def _transform_effects(layout: Layout, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """θ with the SDs and partial correlations of `matrix` times b."""
     result = theta.copy()
-    set_covariance(likelihood.layout, result, matrix @ likelihood.distribution(theta).root)
+    layout.set_covariance(result, matrix @ layout.cholesky(theta))
     return result
-
-
-def correlation_block(layout: Layout, place: int) -> np.ndarray:
-    """The places of all the partial correlations of the block that holds this one, as a lower triangle."""
-    effect = np.argwhere(layout.partial == place)[0, 0]
-    linked = (layout.partial[effect] >= 0) | (layout.partial[:, effect] >= 0)
-    linked[effect] = True
-    return layout.partial[np.ix_(linked, linked)]
 
 
 def lkj(block: np.ndarray, eta: float) -> dict[int, Prior]:
@@ -155,13 +160,13 @@ def override(likelihood: Likelihood, priors: tuple[Prior, ...], given: Mapping[A
     layout = likelihood.layout
     result = dict(enumerate(priors))
     for key, distribution in given.items():
-        place = _find(layout, key)
-        parameter = layout.parameters[place]
-        (name, arguments) = _read(key, distribution)
-        if place in [places[0] for places in weibull_places(likelihood)]:
+        index = _find(layout, key)
+        parameter = layout.parameters[index]
+        name, arguments = _read(key, distribution)
+        if index in reported_shifts(likelihood, np.ones(len(layout))):
             raise FormulaError(f"The prior of {key!r} cannot be set: it is placed on the hazard inside the follow-up.")
         if parameter.variable == "corr":
-            block = correlation_block(layout, place)
+            block = layout.correlation_block(index)
             for effect in np.argwhere(np.isin(layout.partial, block[block >= 0])).flat:
                 result[layout.sd[effect]] = _at_origin(layout, priors, result[layout.sd[effect]])
             if name == "lkjcorr" and arguments[0] == len(block):
@@ -169,15 +174,15 @@ def override(likelihood: Likelihood, priors: tuple[Prior, ...], given: Mapping[A
                     raise FormulaError(f"The LKJ prior for {key!r} needs an eta above 0, not {arguments[1]:g}.")
                 result |= lkj(block, arguments[1])
                 continue
-            if name == "lkjcorr" or place not in block[:, 0]:
+            if name == "lkjcorr" or index not in block[:, 0]:
                 raise FormulaError(f"Set {key!r} with its whole block: pm.LKJCorr.dist(n={len(block)}, eta=...).")
         if name not in _FROM_PYMC:
             raise FormulaError(f"The prior for {key!r} is a {name}. Choose from {', '.join(_FROM_PYMC)}.")
         kind, values, support = _FROM_PYMC[name](*arguments)
         bounds = max(support[0], parameter.bounds[0]), min(support[1], parameter.bounds[1])
-        result[place] = Prior(kind, values, bounds)
+        result[index] = Prior(kind, values, bounds)
         stretched = name == "beta" and bounds != support
-        if stretched or not bounds[0] < result[place].quantile(0.5) < bounds[1]:
+        if stretched or not bounds[0] < result[index].quantile(0.5) < bounds[1]:
             raise FormulaError(f"The prior for {key!r} is not a distribution on its range, {parameter.bounds}.")
     return tuple(result.values())
 
@@ -191,8 +196,8 @@ def _at_origin(layout: Layout, defaults: tuple[Prior, ...], prior: Prior) -> Pri
 
 
 def _find(layout: Layout, key: Any) -> int:
-    free = {place: p for place, p in enumerate(layout.parameters) if p.parent < 0}
-    matches = [place for place, p in free.items() if key in (p.key, p.term)]
+    free = {index: p for index, p in enumerate(layout.parameters) if p.parent < 0}
+    matches = [index for index, p in free.items() if key in (p.key, p.term)]
     if len(matches) > 1:
         raise FormulaError(f"The prior {key!r} could mean any of {[free[m].key for m in matches]}. Name one of them.")
     if not matches:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import elementwise
@@ -10,6 +11,22 @@ from scipy.optimize import elementwise
 from bayesjm.data.cohort import Cohort, expand
 from bayesjm.formula.encoding import Design
 from bayesjm.formula.switches import Switch, switches
+
+
+class Nodes(NamedTuple):
+    """∫ f dt over a span, or over all the spans of one owner, is Σ weight × f(time) over its nodes."""
+
+    owner: np.ndarray
+    span: np.ndarray
+    time: np.ndarray
+    weight: np.ndarray
+
+    def with_ends(self, owner: np.ndarray, time: np.ndarray) -> tuple["Nodes", np.ndarray]:
+        """Add a node of no weight and no span after those of each of these owners. Also returns where they are."""
+        at = np.searchsorted(self.owner, owner, side="right")
+        added = owner, np.full(len(owner), -1), time, np.zeros(len(owner))
+        extended = (np.insert(old, at, new) for old, new in zip(self, added, strict=True))
+        return Nodes(*extended), at + np.arange(len(at))
 
 
 @dataclass(frozen=True)
@@ -71,8 +88,8 @@ class Spans:
         lo = np.where(index == first[span], self.lo[span], padded[index - 1])
         return Spans(self.owner[span], lo, np.where(index >= last[span], self.hi[span], padded[index]))
 
-    def nodes(self, count: int, zero: float, singular: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each node's span, time and weight.
+    def nodes(self, count: int, zero: float, singular: bool = False) -> Nodes:
+        """So many in each span.
 
         A span that starts soon after `zero` is integrated in a root of the time since then. That tames sqrt(t) or,
         with `singular`, the pole of a Weibull hazard whose shape is as low as 0.2.
@@ -91,7 +108,7 @@ class Spans:
         power = time[inside] ** (root - 1)
         weight[inside] *= root * power
         time[inside] *= power
-        return span, zero + time, weight
+        return Nodes(self.owner[span], span, zero + time, weight)
 
 
 @cache

@@ -1,1 +1,0 @@
-"""Default priors, and users' own."""

@@ -1,0 +1,299 @@
+"""An event's process: for each cause, log h(t) = baseline(t) + covariates(t) · γ + Σ α × association(t).
+
+An episode's log-likelihood is log h at its event, if it ends in one, less ∫ h dt. With the integral as a sum over
+nodes, both are rows of a Poisson density: an event is a count of 1 with no exposure, and a node a 0 with its weight.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.panels import Nodes, Spans, whole
+from bayesjm.kernels.densities import POISSON
+from bayesjm.kernels.rows import Rows
+from bayesjm.likelihood.blocks import Block, Term, pack
+from bayesjm.likelihood.event.cumulative_hazard import CumulativeHazard
+from bayesjm.likelihood.event.priors import set_event_defaults
+from bayesjm.likelihood.linear import LinearPredictor
+from bayesjm.likelihood.marker import MarkerProcess
+from bayesjm.likelihood.process import Defaults, Process, sum_in_words
+from bayesjm.spec.model import Event, HazardLink, Spec
+from bayesjm.spec.parameters import POSITIVE, REAL, Parameter, Parameters
+from bayesjm.spec.priors import Prior
+
+PANELS = 5  # no panel is wider than the follow-up over this
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The indices in θ of one cause's parameters."""
+
+    baselines: tuple[range, ...]  # for each stratum
+    smoothing: tuple[int, ...]  # for each stratum, if the baseline is penalised
+    gamma: range
+    alpha: tuple[np.ndarray, ...]  # for each link: (1 + interaction column, the association's own term)
+
+    @property
+    def associations(self) -> list[int]:
+        """Every α, link after link."""
+        return [int(index) for alpha in self.alpha for index in alpha.flat]
+
+    @property
+    def coefficients(self) -> list[int]:
+        """Every coefficient of its log hazard."""
+        return [*chain(*self.baselines), *self.gamma, *self.associations]
+
+
+class EventProcess(Process):
+    def __init__(self, spec: Spec, event: Event, markers: Sequence[MarkerProcess], parameters: Parameters) -> None:
+        super().__init__(spec, event.name)
+        self.event = event
+        self.markers = markers
+        self.time_column = str(spec.time)
+        self.baseline = event.baseline_hazard
+        first = len(parameters)
+        self.causes = [self._add_cause(cause, parameters) for cause in event.causes]
+        self.indices = range(first, len(parameters))
+
+    def _add_cause(self, cause: str, parameters: Parameters) -> Cause:
+        event = self.event
+        baseline = self.baseline
+
+        def add(variable: str, terms: Sequence[str], **details: Any) -> range:
+            prefix = f"{cause}: " if len(event.causes) > 1 else ""
+            return parameters.add([Parameter(cause, term, variable, prefix + term, **details) for term in terms])
+
+        gamma = add("gamma", event.covariates.columns)
+        alpha = [
+            np.array([add("alpha", terms) for terms in self._association_terms(link)], int) for link in event.links
+        ]
+        baselines = []
+        smoothing: list[int] = []
+        for stratum in [f"{event.strata.name}={level}: " for level in event.strata.levels] if event.strata else [""]:
+            if baseline.penalised:
+                smoothing += add("baseline", [f"{stratum}smoothing"], bounds=POSITIVE, shown=False)
+            first = len(parameters)
+            for term in baseline.terms:
+                label = stratum + term
+                add(
+                    "baseline",
+                    [f"{label} (baseline)" if label in event.covariates.columns else label],
+                    bounds=POSITIVE if term in baseline.positive else REAL,
+                    parent=smoothing[-1] if term in baseline.penalised else -1,
+                    shown=baseline.parametric,
+                )
+            baselines.append(range(first, len(parameters)))
+        return Cause(tuple(baselines), tuple(smoothing), gamma, tuple(alpha))
+
+    def _association_terms(self, link: HazardLink) -> list[list[str]]:
+        """Those of the association itself, and then of its product with each column of `by`."""
+        marker = self.markers[link.marker]
+        effects = [self.spec.effects[effect] for effect in marker.effects]
+        terms = link.kind.terms(marker.name, effects, link.association.lag)
+        return [terms, *([f"{term}:{column}" for term in terms] for column in link.by_columns)]
+
+    def predictors(self, cohort: Cohort, subject: np.ndarray, time: np.ndarray) -> list[LinearPredictor]:
+        """Each cause's log hazard, for each of the subjects at its time."""
+        event = self.event
+        frame = cohort.just_before(subject, self.time_column, time)
+        baseline_matrix, offset = self.baseline_matrix(frame)
+        columns = [*event.covariates.matrix(frame).T, *baseline_matrix]
+        frailty = [Term(z, effect=effect) for z, effect in zip(self.effect_columns(frame), self.effects, strict=True)]
+        readings = [reading for link in event.links for reading in self._readings(link, cohort, subject, time, frame)]
+        predictors = []
+        for cause in self.causes:
+            terms = [Term(*pair) for pair in zip(columns, chain(cause.gamma, *cause.baselines), strict=True)]
+            for reading, alpha in zip(readings, cause.associations, strict=True):
+                terms += [term._replace(other=alpha) for term in reading]
+            predictors.append(LinearPredictor(offset, terms + frailty))
+        return predictors
+
+    def _readings(
+        self, link: HazardLink, cohort: Cohort, subject: np.ndarray, time: np.ndarray, frame: pd.DataFrame
+    ) -> list[list[Term]]:
+        """For each α of a link, the terms whose sum it multiplies."""
+        marker = self.markers[link.marker]
+        lagged = self.event.lagged(link, time)
+        levels = pd.DataFrame()
+        if marker.clusters and link.kind.follows_marker:
+            levels = cohort.just_before(subject, self.time_column, lagged)
+        plain = []
+        for columns in link.kind.read(self.spec.trajectory(link.marker, cohort), subject, lagged):
+            plain.append([term for term in marker.terms(list(columns), levels) if term.column.any()])
+        multipliers = link.by.matrix(frame).T if link.by else ()
+        return plain + [[t._replace(column=t.column * by) for t in terms] for by in multipliers for terms in plain]
+
+    def baseline_matrix(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """`Baseline.columns` at the frame's times, with the columns once for each stratum."""
+        columns, offset = self.baseline.columns(frame[self.time_column].to_numpy())
+        if strata := self.event.strata:
+            codes = strata.codes(frame)
+            columns = np.concatenate([columns * (codes == level) for level in range(len(strata.levels))])
+        return columns, offset
+
+    def blocks(self, cohort: Cohort) -> list[Block]:
+        """A block for each cause. Survival counts from the origin: see `Likelihood.entry_rows`."""
+        origin = np.full(len(cohort), self.event.origin)
+        return self._blocks(cohort, *self.record_points(cohort, origin, cohort.stop, cohort.cause))
+
+    def entry_blocks(self, cohort: Cohort) -> list[Block]:
+        """Survival from the origin to entry, if anyone enters late."""
+        if np.all(cohort.entry <= self.event.origin):
+            return []
+        origin = np.full(len(cohort), self.event.origin)
+        return self._blocks(cohort, *self.record_points(cohort, origin, cohort.entry, 0 * cohort.cause))
+
+    def rows_at(self, cohort: Cohort, subject: np.ndarray, time: np.ndarray) -> Rows:
+        """Rows whose η, reshaped to (cause, time), is the log hazard of these subjects, in increasing order."""
+        blocks = self._blocks(cohort, subject, time, np.ones(len(time)), np.zeros(len(time)))
+        return pack(blocks, len(cohort), len(self.spec.effects))
+
+    def _blocks(
+        self, cohort: Cohort, subject: np.ndarray, time: np.ndarray, weight: np.ndarray, outcome: np.ndarray
+    ) -> list[Block]:
+        return [
+            Block(POISSON, range(0), subject, outcome == cause, weight, *predictor)
+            for cause, predictor in enumerate(self.predictors(cohort, subject, time), start=1)
+        ]
+
+    def record_points(
+        self, cohort: Cohort, start: np.ndarray, stop: np.ndarray, cause: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The subject, time, weight and outcome of each node of the integral, and of each event, which weighs 0."""
+        failed = np.flatnonzero(cause)
+        nodes = self.nodes(self.panels(cohort, np.arange(len(cohort)), start, stop))
+        nodes, added = nodes.with_ends(failed, stop[failed])
+        outcome = np.zeros(len(nodes.time), int)
+        outcome[added] = cause[failed]
+        return nodes.owner, nodes.time, nodes.weight, outcome
+
+    def panels(self, cohort: Cohort, subject: np.ndarray, start: np.ndarray, stop: np.ndarray) -> Spans:
+        """Cut each interval where its subject's hazard is not smooth, and wherever it is too long.
+
+        Nobody is at risk before the origin, so that part of an interval is left out.
+        """
+        event = self.event
+        width = event.duration / PANELS
+        beyond = np.arange(event.horizon + width, np.max(stop, initial=event.origin), width)
+        spans = whole(np.maximum(start, event.origin), np.maximum(stop, event.origin))
+        spans = spans.cut(np.union1d(self._breaks, beyond))
+        by_lag = {0.0: [event.covariates]}
+        for link in event.links:
+            if link.kind.follows_marker:
+                by_lag.setdefault(link.association.lag, []).extend(self.spec.markers[link.marker].designs)
+        for lag, designs in by_lag.items():
+            spans = spans.cut_at_changes(cohort, subject, self.time_column, designs, event.origin, lag)
+        return spans
+
+    def nodes(self, spans: Spans) -> Nodes:
+        if self.baseline.parametric:
+            return spans.nodes(self.event.nodes, self.event.time_zero, singular=True)
+        return spans.nodes(self.event.nodes, self.event.origin)
+
+    @cached_property
+    def _breaks(self) -> np.ndarray:
+        """The times at which everyone's panels end."""
+        event = self.event
+        points = [event.origin, event.horizon] if self.baseline.parametric else list(event.knots)
+        points += event.covariates.knots(self.time_column)
+        for link in event.links:
+            if link.kind.follows_marker:
+                designs = self.spec.markers[link.marker].designs
+                knots = [knot for design in designs for knot in design.knots(self.time_column)]
+                points += [knot + link.association.lag for knot in (*knots, event.origin)]
+        edges = np.unique(np.maximum(points, event.origin))
+        pieces = np.ceil(np.diff(edges) / event.duration * PANELS - 1e-9).astype(int)
+        parts = [np.linspace(lo, hi, n + 1)[1:] for lo, hi, n in zip(edges[:-1], edges[1:], pieces, strict=True)]
+        return np.concatenate(parts)
+
+    def residuals(self, kind: str, cohort: Cohort, thetas: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """(cause, draw, subject), given b of shape (draw, subject, effect).
+
+        The "cox_snell" residual is the cumulative hazard over the time at risk, and the "martingale" one is the number
+        of events less that.
+        """
+        everyone = np.arange(len(cohort))
+        nodes = self.nodes(self.panels(cohort, everyone, cohort.entry, cohort.stop))
+        integral = CumulativeHazard(self, cohort, everyone, nodes)
+        expected = np.stack([integral.total(integral.hazards(*draw)) for draw in zip(thetas, b, strict=True)], axis=1)
+        events = cohort.cause == 1 + np.arange(len(self.causes))[:, None, None]
+        return events - expected if kind == "martingale" else expected
+
+    def set_defaults(self, cohort: Cohort, defaults: Defaults) -> None:
+        set_event_defaults(self, cohort, defaults)
+
+    def reported_shifts(self, theta: np.ndarray) -> dict[int, np.ndarray | float]:
+        baselines = [own for cause in self.causes for own in cause.baselines] if self.baseline.parametric else []
+        return {intercept: self.baseline.intercept_shift(theta[..., others]) for intercept, *others in baselines}
+
+    def units(self) -> dict[int, str]:
+        """For each α, what it is the log hazard ratio for."""
+        return {
+            index: unit
+            for cause in self.causes
+            for index, unit in zip(cause.associations, self._association_units().values(), strict=True)
+        }
+
+    def _association_units(self) -> dict[str, str]:
+        units: dict[str, str] = {}
+        for link in self.event.links:
+            marker = self.spec.markers[link.marker]
+            scale = marker.name if marker.link == "identity" else f"{marker.link}(mean of {marker.name})"
+            unit = link.kind.unit.format(marker=scale, time=self.time_column)
+            plain, *products = self._association_terms(link)
+            units |= dict.fromkeys(plain, unit)
+            for terms, column in zip(products, link.by_columns, strict=True):
+                units |= dict.fromkeys(terms, f"{unit} and unit of {column}")
+        return units
+
+    def equations(self) -> list[str]:
+        event = self.event
+        units = self._association_units()
+        terms = ["log baseline", *sum_in_words("γ", event.covariates.columns), *sum_in_words("α", tuple(units))]
+        terms += sum_in_words("b", tuple(self.spec.effects[effect] for effect in self.effects))
+        each = f", for each of {', '.join(event.causes)}" if len(event.causes) > 1 else ""
+        baseline = f"  the baseline is {self.baseline.wording}"
+        if not self.baseline.parametric:
+            baseline += f", with knots at {', '.join(map(self._in_words, event.knots))}"
+        elif event.time_zero:
+            baseline += f" in the time since {self._in_words(event.time_zero)}"
+        if event.strata:
+            baseline += f", one for each {event.strata.name}"
+        lines = [event.formula, f"  log hazard = {' + '.join(terms)}{each}", baseline]
+        if event.origin:
+            lines.append(
+                f"  the population is those with no event by the earliest entry, {self._in_words(event.origin)}"
+            )
+        if event.varying:
+            lines.append(f"  held at the last value between visits: {', '.join(event.varying)}")
+        return lines + [f"  {term} is per {unit}" for term, unit in units.items()]
+
+    def _in_words(self, time: float) -> str:
+        """To three digits of the time since the origin, so that calendar years keep their fractions."""
+        elapsed = time - self.event.origin or self.event.duration
+        decimals = 2 - int(np.floor(np.log10(abs(elapsed))))
+        return f"{round(time, decimals):.12g}"
+
+    def counts(self, cohort: Cohort) -> list[str]:
+        censored, *events = np.bincount(cohort.cause, minlength=1 + len(self.causes))
+        named = [f"{count:,} events ({cause})" for cause, count in zip(self.event.causes, events, strict=True)]
+        lines = [", ".join([*named, f"{censored:,} censored"])]
+        if late := np.count_nonzero(cohort.entry > self.event.origin):
+            lines.append(f"{late:,} subjects enter late")
+        return lines
+
+    def describe_prior(self, parameter: Parameter, prior: Prior, parent: str) -> tuple[str, str]:
+        if parent:
+            return f"{parameter.term}, ...", f"Normal(mu=0, sigma=a multiple of {parent})"
+        text = str(prior)
+        if prior.centring:
+            text += " within the data, not at 0" if parameter.variable == "alpha" else " along the mean trajectory"
+        if parameter.variable == "baseline" and self.baseline.parametric and parameter.bounds == REAL:
+            text += ", for the log hazard at a quarter of the follow-up"
+        return parameter.term, text

@@ -1,0 +1,194 @@
+"""A marker's process: responses from a family, whose linear predictor is η = offset + X β + Z b_i + intercepts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesjm.data.cohort import Cohort
+from bayesjm.kernels.rows import Rows
+from bayesjm.likelihood.blocks import Block, Term, cluster_term, pack
+from bayesjm.likelihood.families import FAMILIES, LINKS, Family
+from bayesjm.likelihood.linear import LinearPredictor, linear_predictor
+from bayesjm.likelihood.process import Defaults, Process, sum_in_words
+from bayesjm.spec.model import EffectBlock, Spec
+from bayesjm.spec.parameters import POSITIVE, Parameter, Parameters
+from bayesjm.spec.priors import Prior, half_t
+from bayesjm.spec.spreads import WIDTH, regress, scales
+
+_EDGE = 2.0**-53  # a probability nearer to 1 than this is 1
+
+
+class MarkerProcess(Process):
+    def __init__(self, spec: Spec, position: int, parameters: Parameters) -> None:
+        self.position = position
+        self.marker = spec.markers[position]
+        super().__init__(spec, self.marker.name)
+        name = self.name
+        columns = self.marker.fixed.columns
+        self.beta = parameters.add([Parameter(name, c, "beta", spec.qualified(name, c)) for c in columns])
+        self.scale = -1  # the index of the residuals' scale, if the family has one
+        for own in self.family.parameters:
+            term = f"{own.name} (family)" if own.name in columns else own.name
+            (index,) = parameters.add([Parameter(name, term, own.name, name, own.prior.bounds, limit=own.limit)])
+            if own.is_scale:
+                self.scale = index
+        self.auxiliary = range(self.beta.stop, len(parameters))
+        further = [block for block in spec.blocks if block.process == name and block.levels]
+        self.clusters = [_add_levels(block, parameters) for block in further]  # each factor's intercepts
+        self.cluster_sds = [parameters[levels.start].parent for levels in self.clusters]
+        self.indices = range(self.beta.start, len(parameters))
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.marker.family]
+
+    def family_parameters(self, theta: np.ndarray) -> list[np.ndarray]:
+        """From θ along the last axis."""
+        return [theta[..., index] for index in self.auxiliary]
+
+    def inverse_link(self, eta: np.ndarray) -> np.ndarray:
+        return LINKS[self.marker.link].inverse(eta)
+
+    def predictor(self, frame: pd.DataFrame) -> LinearPredictor:
+        """η at these covariates. A further factor adds nothing if its column is absent or its level is new."""
+        columns = [*self.marker.fixed.matrix(frame).T, *self.effect_columns(frame), np.ones(len(frame))]
+        return LinearPredictor(self.marker.offset.matrix(frame).sum(axis=1), self.terms(columns, frame))
+
+    def terms(self, columns: Sequence[np.ndarray], frame: pd.DataFrame) -> list[Term]:
+        """Give its coefficient to each column: the fixed ones, the random ones, and one for all further factors."""
+        fixed = columns[: len(self.beta)]
+        *random, constant = columns[len(self.beta) :]
+        terms = [Term(column, index) for column, index in zip(fixed, self.beta, strict=True)]
+        terms += [Term(column, effect=effect) for column, effect in zip(random, self.effects, strict=True)]
+        for cluster, levels in zip(self.marker.clusters, self.clusters, strict=True):
+            if set(cluster.variables) <= set(frame):
+                terms.append(cluster_term(constant, levels, cluster.codes(frame, unseen=True)))
+        return terms
+
+    def blocks(self, cohort: Cohort) -> list[Block]:
+        visit = np.flatnonzero(~np.isnan(cohort.y[:, self.position]))
+        y = cohort.y[visit, self.position]
+        n = cohort.trials[visit, self.position]
+        code = self.family.codes[self.marker.link]
+        offset, terms = self.predictor(cohort.frame(visit))
+        return [Block(code, self.auxiliary, cohort.subject[visit], y, n, offset, terms, self.family.constant(y, n))]
+
+    def rows(self, cohort: Cohort) -> Rows:
+        """Those of this marker alone."""
+        return pack(self.blocks(cohort), len(cohort), len(self.spec.effects))
+
+    def draw(self, eta: np.ndarray, trials: np.ndarray, parameters: Sequence, rng: np.random.Generator) -> np.ndarray:
+        """A response for each η. The trials and each of the family's parameters are broadcast to its shape."""
+        given = [np.broadcast_to(values, eta.shape) for values in (trials, *parameters)]
+        return self.family.draw(rng, self.inverse_link(eta), *given)
+
+    def simulate(self, cohort: Cohort, thetas: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A new response for each of the cohort's. The rows of `thetas` serve equal runs of subjects."""
+        rows = self.rows(cohort)
+        replicate = rows.subject // (len(cohort) // len(thetas))
+        parameters = [values[replicate] for values in self.family_parameters(thetas)]
+        return self.draw(linear_predictor(rows, thetas, b), rows.n, parameters, rng)
+
+    def residuals(
+        self,
+        kind: str,
+        y: np.ndarray,
+        trials: np.ndarray,
+        eta: np.ndarray,
+        thetas: np.ndarray,
+        rng: np.random.Generator | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The (draw, row) fitted values, and "pearson" or "quantile" residuals (Dunn and Smyth 1996).
+
+        A discrete response is randomised once, not for each draw.
+        """
+        family = self.family
+        given = self.inverse_link(eta), trials, *self.family_parameters(thetas[:, None])
+        fitted = family.mean(*given)
+        if kind == "pearson" or family.normal:
+            return fitted, family.pearson(y, *given)
+        below = family.cdf(y, *given)
+        if family.discrete:
+            below -= np.random.default_rng(rng).random(len(y)) * (below - family.cdf(y - 1, *given))
+        return fitted, special.ndtri(np.clip(below, _EDGE, 1 - _EDGE))
+
+    def set_defaults(self, cohort: Cohort, defaults: Defaults) -> None:
+        """A coefficient's scale is the outcome's spread over the spread of its column *given the other columns*.
+
+        Uncentred covariates, their interactions and their powers then get priors as weak as centred ones would.
+        """
+        visit = np.flatnonzero(~np.isnan(cohort.y[:, self.position]))
+        frame = cohort.frame(visit)
+        matrix = self.marker.fixed.matrix(frame)
+        offset = self.marker.offset.matrix(frame).sum(axis=1)
+        working, location = self._working(cohort.y[visit, self.position], cohort.trials[visit, self.position], offset)
+        beta = regress(working[:, None], matrix)[:, 0]
+        spread = self._spread(working) or 1.0
+        residual_spread = self._spread(working - matrix @ beta) or spread
+        defaults.residual_spreads[self.name] = residual_spread
+
+        centred = "Intercept" in self.marker.fixed.columns
+        if self.beta:
+            width = WIDTH * (spread if centred else np.hypot(spread, location))
+            for index, scale, start in zip(self.beta, scales(matrix), beta, strict=True):
+                defaults.set(index, Prior("Normal", (0.0, float(width * scale))), start)
+        if centred:
+            intercept = self.beta[self.marker.fixed.columns.index("Intercept")]
+            means = dict(zip(self.beta, matrix.mean(axis=0).tolist(), strict=True))
+            del means[intercept]
+            defaults.priors[intercept] = Prior("Normal", (location, WIDTH * spread), centring=tuple(means.items()))
+        for index, parameter in zip(self.auxiliary, self.family.parameters, strict=True):
+            defaults.set(index, *parameter.default(spread, residual_spread))
+        for index, levels in zip(self.cluster_sds, self.clusters, strict=True):
+            defaults.set(index, half_t(spread), 0.4 * residual_spread)
+            defaults.priors |= dict.fromkeys(levels, Prior("Normal", (0.0, 1.0)))
+        self.set_effect_defaults(frame, defaults, spread, residual_spread)
+
+    def _working(self, y: np.ndarray, trials: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, float]:
+        """The responses on the scale of the linear predictor, less the offset, and their level there."""
+        if self.marker.link == "identity":
+            working = y - offset
+            location = np.mean(working)
+        elif self.marker.link == "log":
+            floor = 0.5 if self.marker.support == "count" else 0.0
+            working = np.log(y + floor) - offset
+            location = np.log(y.sum() + floor) - np.logaddexp.reduce(offset)
+        else:
+            link = LINKS[self.marker.link]
+            mean = (y.sum() + 0.5) / (trials.sum() + 1)
+            working = link.apply((y + mean) / (trials + 1)) - offset
+            location = link.apply(mean) - offset.mean()
+        working += location - working.mean()  # what was added to keep the link finite biases a rare response's level
+        return working, float(location)
+
+    def _spread(self, working: np.ndarray) -> float:
+        latent = LINKS[self.marker.link].spread
+        return max(float(np.std(working)), latent) if self.marker.link in ("identity", "log") else latent
+
+    def equations(self) -> list[str]:
+        marker = self.marker
+        terms = sum_in_words("β", marker.fixed.columns) + sum_in_words("b", marker.effects)
+        terms += [f"an intercept for each {cluster.name}" for cluster in marker.clusters]
+        if marker.offset.columns:
+            terms.append("the offset")
+        mean = "mean" if marker.link == "identity" else f"{marker.link}(mean)"
+        return [marker.formula, f"  {marker.family}, with {mean} = {' + '.join(terms)}"]
+
+    def counts(self, cohort: Cohort) -> list[str]:
+        return [f"{np.count_nonzero(~np.isnan(cohort.y[:, self.position])):,} rows of {self.name}"]
+
+    def describe_prior(self, parameter: Parameter, prior: Prior, parent: str) -> tuple[str, str]:
+        if parent:  # a level's name may be a subject's, so it is not shown
+            return "each intercept", f"Normal(mu=0, sigma={parent})"
+        return parameter.term, f"{prior} at the covariates' means" if prior.centring else str(prior)
+
+
+def _add_levels(block: EffectBlock, parameters: Parameters) -> range:
+    """A further factor's SD, and then an intercept for each level. Returns the intercepts' indices."""
+    (effect,) = block.labels
+    factor = block.factor
+    (sd,) = parameters.add([Parameter(factor, f"sd({effect})", "cluster_sd", f"{factor}: {effect}", POSITIVE)])
+    terms = [f"{effect}[{level}]" for level in block.levels]
+    return parameters.add([Parameter(factor, t, "cluster", f"{factor}: {t}", parent=sd, shown=False) for t in terms])

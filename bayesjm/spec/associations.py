@@ -1,0 +1,152 @@
+"""What a hazard can read of a marker. Each kind of association is one entry of `ASSOCIATIONS`.
+
+An association is linear in the marker's coefficients, so that the log hazard stays linear in b_i.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from bayesjm.data.cohort import Cohort
+from bayesjm.data.panels import whole
+from bayesjm.formula.encoding import Design
+from bayesjm.spec.spreads import inverse_root, nearest_to_origin
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A marker's linear predictor, less its offset, as a function of time.
+
+    Its columns are the fixed ones, the random ones, and a constant for the intercepts of further factors.
+    """
+
+    fixed: Design
+    random: tuple[Design, ...]
+    cohort: Cohort
+    time_column: str
+    origin: float
+    duration: float
+
+    def covariates(self, subject: np.ndarray, time: np.ndarray) -> pd.DataFrame:
+        return self.cohort.just_before(subject, self.time_column, time)
+
+    def columns(self, covariates: pd.DataFrame) -> np.ndarray:
+        """(column, row)."""
+        matrices = [design.matrix(covariates).T for design in (self.fixed, *self.random)]
+        return np.concatenate([*matrices, np.ones((1, len(covariates)))])
+
+    def integral(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """(column, time): from the origin to each time."""
+        designs = self.fixed, *self.random
+        knots = np.unique([knot for design in designs for knot in design.knots(self.time_column)])
+        spans = whole(np.full_like(time, self.origin), time).cut(knots)
+        nodes = spans.cut_at_changes(self.cohort, subject, self.time_column, designs, self.origin).nodes(5, self.origin)
+        columns = self.columns(self.covariates(subject[nodes.owner], nodes.time))
+        return np.array([np.bincount(nodes.owner, nodes.weight * column, len(time)) for column in columns])
+
+
+class AssociationKind(ABC):
+    """The defaults are those of a kind with one coefficient α, which multiplies a summary of the trajectory."""
+
+    name: str
+    unit = "unit of {marker}"  # for which α is the log hazard ratio
+    time_power = 0  # what is read has the marker's unit times that of time to this power
+    follows_marker = True  # whether it reads the trajectory between visits, and so can have a lag
+    needs_trend = False  # whether it is 0 unless the marker's formula uses time
+
+    @abstractmethod
+    def read(self, trajectory: Trajectory, subject: np.ndarray, time: np.ndarray) -> Sequence[np.ndarray]:
+        """For each α, a (column, time) matrix: what each of the marker's coefficients is multiplied by."""
+
+    def terms(self, marker: str, effects: Sequence[str], lag: float) -> list[str]:
+        """The name of each α in the summary."""
+        return [f"{self.name}({marker}, lag={lag:g})" if lag else f"{self.name}({marker})"]
+
+    def prior_scale(
+        self, random: Sequence[Design], visits: pd.DataFrame, follow_up: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """How far subjects differ in what each α multiplies, in spreads of the marker, and a matrix C.
+
+        The default priors are on C α.
+        """
+        return np.array([follow_up**self.time_power]), np.eye(1)
+
+
+class Value(AssociationKind):
+    name = "value"
+
+    def read(self, trajectory: Trajectory, subject: np.ndarray, time: np.ndarray) -> Sequence[np.ndarray]:
+        return [trajectory.columns(trajectory.covariates(subject, time))]
+
+
+class Slope(AssociationKind):
+    name = "slope"
+    unit = "unit of {marker} per unit of {time}"
+    time_power = -1
+    needs_trend = True
+
+    def read(self, trajectory: Trajectory, subject: np.ndarray, time: np.ndarray) -> Sequence[np.ndarray]:
+        """By central differences, with the other covariates held: a covariate's jump is not a slope."""
+        covariates = trajectory.covariates(subject, time)
+        step = 1e-6 * trajectory.duration
+        before = np.maximum(time - step, (trajectory.origin + time) / 2)
+        after = time + step
+        low = trajectory.columns(covariates.assign(**{trajectory.time_column: before}))
+        high = trajectory.columns(covariates.assign(**{trajectory.time_column: after}))
+        return [(high - low) / (after - before)]
+
+
+class Area(AssociationKind):
+    name = "area"
+    unit = "unit of {marker} × {time}"
+    time_power = 1
+
+    def read(self, trajectory: Trajectory, subject: np.ndarray, time: np.ndarray) -> Sequence[np.ndarray]:
+        return [trajectory.integral(subject, time)]
+
+
+class Average(AssociationKind):
+    name = "average"
+
+    def read(self, trajectory: Trajectory, subject: np.ndarray, time: np.ndarray) -> Sequence[np.ndarray]:
+        time = np.maximum(time, trajectory.origin + 1e-9 * trajectory.duration)
+        return [trajectory.integral(subject, time) / (time - trajectory.origin)]
+
+
+class Shared(AssociationKind):
+    """Each of the marker's random effects has an α of its own."""
+
+    name = "shared"
+    unit = "unit of that random effect"
+    follows_marker = False
+
+    def read(self, trajectory: Trajectory, subject: np.ndarray, time: np.ndarray) -> Sequence[np.ndarray]:
+        fixed = len(trajectory.fixed.columns)
+        effects = sum(len(design.columns) for design in trajectory.random)
+        one_effect = np.eye(fixed + effects + 1)[fixed:-1, :, None]
+        return list(np.broadcast_to(one_effect, (*one_effect.shape[:2], len(time))))
+
+    def terms(self, marker: str, effects: Sequence[str], lag: float) -> list[str]:
+        return [f"shared({effect})" for effect in effects]
+
+    def prior_scale(
+        self, random: Sequence[Design], visits: pd.DataFrame, follow_up: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """α₀ b₀ + α₁ b₁ = α₀ (b₀ + t b₁) + (α₁ - t α₀) b₁, where t is the edge of the data nearest to 0."""
+        spreads = []
+        combinations = []
+        for design in random:
+            matrix = design.matrix(visits)
+            to_edge = np.eye(len(design.columns))
+            if "Intercept" in design.columns:
+                to_edge[design.columns.index("Intercept")] = nearest_to_origin(matrix)
+            spreads.append(np.linalg.norm(to_edge @ inverse_root(matrix), axis=1))
+            combinations.append(2 * np.eye(len(to_edge)) - to_edge.T)  # the inverse of its transpose
+        return np.concatenate(spreads), linalg.block_diag(*combinations)
+
+
+ASSOCIATIONS = {kind.name: kind for kind in (Value(), Slope(), Area(), Average(), Shared())}
