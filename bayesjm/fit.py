@@ -1,7 +1,7 @@
 """A fitted model."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,6 @@ from bayesjm.inference.diagnostics import Diagnosis
 from bayesjm.inference.intervals import tidy
 from bayesjm.inference.posterior import Posterior
 from bayesjm.parallel import Seed, Workers
-from bayesjm.plots import risk as plots
 from bayesjm.prediction import dynamic, markers, standardised
 from bayesjm.prediction.draws import DRAWS
 from bayesjm.prediction.landmark import read_start, read_subjects
@@ -84,11 +83,7 @@ class Fit:
 
     def diagnose(self) -> Diagnosis:
         """R-hat and ESS of the parameters and of each b_i, and divergences, with what to do about any failure."""
-        return replace(
-            self._posterior.diagnosis,
-            table=self._posterior.diagnosis.table.copy(),
-            effects=self._posterior.diagnosis.effects.copy(),
-        )
+        return copy.deepcopy(self._posterior.diagnosis)
 
     def random_effects(self, *, summary: bool = True, ci_prob: float = 0.95) -> pd.DataFrame | xr.DataArray:
         """Each subject's posterior of b_i, keyed by id and effect; or, with ``summary=False``, its draws.
@@ -587,15 +582,7 @@ class Fit:
         self, times: Any = None, *, cumulative: bool = False, centred: bool = True, ci_prob: float = 0.95
     ) -> Figure:
         """Draw `baseline_hazard`, centred unless told not to: the hazard on a log scale, or else its integral."""
-        table = dynamic.table(baseline(self._posterior, times, cumulative, centred), ci_prob)
-        label = f"{'Cumulative hazard' if cumulative else 'Hazard'} at {'mean' if centred else 'zero'} covariates"
-        return plots.curves(
-            table,
-            str(self._posterior.spec.time),
-            self._posterior.likelihood.hazard.event.horizon,
-            label,
-            log=not cumulative,
-        )
+        return figures.baseline_hazard(self._posterior, times, cumulative, centred, ci_prob)
 
     def standardised_survival(
         self,
@@ -643,10 +630,8 @@ class Fit:
         DataFrame or DataArray
             A row for each value of `by` and ``time``, with ``mean``, ``sd``, ``lower``, ``upper`` and ``extrapolated``.
         """
-        result = dynamic.survival(
-            standardise(self._posterior, by, values, reference, data, landmark, times, draws, random_seed)
-        )
-        return dynamic.table(result, ci_prob) if summary else result
+        states = standardise(self._posterior, by, values, reference, data, landmark, times, draws, random_seed)
+        return dynamic.table(dynamic.survival(states), ci_prob) if summary else dynamic.survival(states)
 
     def standardised_incidence(
         self,
@@ -663,10 +648,8 @@ class Fit:
         random_seed: Seed = None,
     ) -> pd.DataFrame | xr.DataArray:
         """Each cause's cumulative incidence, as in `standardised_survival`, with the further key ``cause``."""
-        result = dynamic.incidence(
-            standardise(self._posterior, by, values, reference, data, landmark, times, draws, random_seed)
-        )
-        return dynamic.table(result, ci_prob) if summary else result
+        states = standardise(self._posterior, by, values, reference, data, landmark, times, draws, random_seed)
+        return dynamic.table(dynamic.incidence(states), ci_prob) if summary else dynamic.incidence(states)
 
     def plot_standardised(
         self,
@@ -682,16 +665,7 @@ class Fit:
     ) -> Figure:
         """Draw `standardised_survival` or, with competing risks, `standardised_incidence`."""
         states = standardise(self._posterior, by, values, None, data, landmark, times, draws, random_seed)
-        competing = len(self._posterior.likelihood.hazard.causes) > 1
-        table = dynamic.table(dynamic.incidence(states) if competing else dynamic.survival(states), ci_prob)
-        label = f"Standardised {'incidence' if competing else 'survival'}"
-        return plots.curves(
-            table,
-            str(self._posterior.spec.time),
-            self._posterior.likelihood.hazard.event.horizon,
-            label,
-            probability=True,
-        )
+        return figures.standardised(self._posterior, states, ci_prob)
 
     def check_random_effects(
         self,

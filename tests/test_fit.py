@@ -91,3 +91,15 @@ def test_an_edited_kernel_never_runs_from_a_stale_cache(tmp_path):
     source = kernels / "special.py"
     source.write_text(source.read_text().replace("return total + math.log(x)", "return 10 + total + math.log(x)"))
     assert run().endswith("9.423\n")
+
+
+def test_a_warning_points_at_the_users_line(sleep_model):
+    with pytest.warns(UserWarning) as caught:
+        fit = sleep_model.fit(draws=50, tune=50, chains=2, random_seed=0, progressbar=False)
+        fit.loo(progressbar=False)
+    assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_a_fit_shows_users_no_internal_name(sleep_fit):
+    assert {name for name in vars(sleep_fit) if not name.startswith("_")} <= {"idata"}
+    assert all(getattr(bj.Fit, name).__doc__ for name in dir(bj.Fit) if not name.startswith("_"))

@@ -38,7 +38,7 @@ def of_posterior(posterior: Posterior) -> dict[str, xr.Dataset]:
     return tree
 
 
-def variable_places(likelihood: Likelihood) -> dict[str, dict[str, int]]:
+def variable_indices(likelihood: Likelihood) -> dict[str, dict[str, int]]:
     """For each variable of the posterior, the place among the reported quantities of each of its labels."""
     variables: dict[str, dict[str, int]] = {}
     for place, quantity in enumerate(quantities(likelihood)):
@@ -49,7 +49,7 @@ def variable_places(likelihood: Likelihood) -> dict[str, dict[str, int]]:
 def parameters(likelihood: Likelihood, reported: np.ndarray) -> xr.Dataset:
     """From (chain, draw, quantity) values. Terms are coordinates, since netCDF restricts the names of variables."""
     dataset = xr.Dataset(coords={"chain": np.arange(reported.shape[0]), "draw": np.arange(reported.shape[1])})
-    for name, places in variable_places(likelihood).items():
+    for name, places in variable_indices(likelihood).items():
         dims = ("chain", "draw", f"{name}_term")
         values = reported[..., list(places.values())]
         dataset[name] = xr.DataArray(values, {dims[-1]: list(places)}, dims)

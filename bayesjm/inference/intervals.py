@@ -13,10 +13,14 @@ from bayesjm.inference.posterior import CHUNK
 STATISTICS = ["mean", "sd", "lower", "upper"]
 
 
-def summarise(values: np.ndarray, ci_prob: float = 0.95) -> pd.DataFrame:
-    """The mean, SD and equal-tailed interval of each column of (draw, row) or (chain, draw, row) values."""
+def require_probability(ci_prob: float) -> None:
     if not 0 < ci_prob < 1:
         raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
+
+
+def summarise(values: np.ndarray, ci_prob: float = 0.95) -> pd.DataFrame:
+    """The mean, SD and equal-tailed interval of each column of (draw, row) or (chain, draw, row) values."""
+    require_probability(ci_prob)
     values = _pooled(values)
     width = max(CHUNK // len(values), 1)
     parts = [np.empty((len(STATISTICS), 0))]

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from bayesjm import memory
 from bayesjm.data.cohort import Cohort
 from bayesjm.errors import DataError
-from bayesjm.inference.intervals import summarise, tidy
+from bayesjm.inference.intervals import require_probability, summarise, tidy
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.parallel import Seed
 from bayesjm.plots import risk as plots
@@ -112,7 +112,7 @@ def table(draws: xr.DataArray, ci_prob: float) -> pd.DataFrame:
 
 def gather(parts: Iterable[xr.DataArray], summary: bool, ci_prob: float) -> pd.DataFrame | xr.DataArray:
     """Join the parts' draws, or summarise each as it comes so that they are never all held."""
-    summarise(np.zeros((2, 0)), ci_prob)  # refuse a bad one before the work
+    require_probability(ci_prob)  # before the work
     if summary:
         return pd.concat([table(part, ci_prob) for part in parts], ignore_index=True)
     return xr.concat(list(parts), "id", coords="minimal", compat="override", join="override")

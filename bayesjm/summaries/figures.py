@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.figure import Figure
 
 from bayesjm.data.ids import match_ids
@@ -16,10 +17,13 @@ from bayesjm.parallel import Seed
 from bayesjm.plots import curves
 from bayesjm.plots import effects as effect_plots
 from bayesjm.plots import residuals as residual_plots
+from bayesjm.plots import risk as risk_plots
 from bayesjm.plots.points import evenly_spaced
+from bayesjm.prediction import dynamic
 from bayesjm.prediction.draws import TargetDraws
 from bayesjm.prediction.markers import require_choice
 from bayesjm.prediction.predictor import Predictor, choose_markers
+from bayesjm.prediction.standardised import baseline
 from bayesjm.summaries.grid import text
 from bayesjm.summaries.residuals import MARKER_KINDS, event_residuals, residuals_at
 from bayesjm.summaries.shrinkage import shrinkage_table
@@ -107,6 +111,22 @@ def residuals(posterior: Posterior, kind: str, marker: str | None, time: str | N
         rows.append((each.measurements, pd.DataFrame({"fitted": fitted, "residual": residual})))
     events = _event_tables(posterior, thetas[draw], b[draw]) if posterior.spec.event and marker is None else {}
     return residual_plots.residuals(rows, events, kind)
+
+
+def baseline_hazard(posterior: Posterior, times: Any, cumulative: bool, centred: bool, ci_prob: float) -> Figure:
+    table = dynamic.table(baseline(posterior, times, cumulative, centred), ci_prob)
+    label = f"{'Cumulative hazard' if cumulative else 'Hazard'} at {'mean' if centred else 'zero'} covariates"
+    return risk_plots.curves(
+        table, str(posterior.spec.time), posterior.likelihood.hazard.horizon, label, log=not cumulative
+    )
+
+
+def standardised(posterior: Posterior, states: xr.DataArray, ci_prob: float) -> Figure:
+    hazard = posterior.likelihood.hazard
+    draws = dynamic.incidence(states) if len(hazard.event.causes) > 1 else dynamic.survival(states)
+    table = dynamic.table(draws, ci_prob)
+    label = f"Standardised {draws.name}"
+    return risk_plots.curves(table, str(posterior.spec.time), hazard.horizon, label, probability=True)
 
 
 def _event_tables(posterior: Posterior, theta: np.ndarray, b: np.ndarray) -> dict[str, pd.DataFrame]:

@@ -13,7 +13,7 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
-from bayesjm.inference.groups import variable_places
+from bayesjm.inference.groups import variable_indices
 from bayesjm.inference.priors import constrain, mixed_sd, unconstrain
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling.nuts import STATISTICS, Draws, Settings
@@ -142,7 +142,7 @@ def build(problem: Problem) -> pm.Model:
     mode = pilot.mode.theta
     # A vector is offered under its name in `idata` only where θ holds it as it is reported.
     same = set(np.flatnonzero(np.isclose(report(likelihood, mode)[: len(mode)], mode, rtol=1e-12, atol=0)))
-    variables = {name: places for name, places in variable_places(likelihood).items() if same >= {*places.values()}}
+    variables = {name: places for name, places in variable_indices(likelihood).items() if same >= {*places.values()}}
     coords: dict[str, Any] = {f"{name}_term": list(places) for name, places in variables.items()}
     coords |= {"id": problem.cohort.ids.to_numpy(), "effect": list(likelihood.spec.effects)}
     coords["parameter"] = [f"{p.part}: {p.term}" for p in parameters]
