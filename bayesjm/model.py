@@ -184,8 +184,8 @@ class Model:
         b = simulator.effects(thetas, rng).reshape(1, draws, len(cohort), -1)
         prior = groups.parameters(likelihood, report(likelihood, thetas[None]))
         prior["b"] = label_effects(likelihood.spec, cohort, b)
-        observed = groups.observed(likelihood, cohort)
-        predictive = groups.predictive(likelihood, cohort, thetas[None], b, np.arange(draws), rng)
+        observed = groups.observed(self._problem)
+        predictive = groups.predictive(self._problem, thetas[None], b, np.arange(draws), rng)
         if likelihood.spec.event:
             events = simulator.events(cohort.repeat(draws), thetas, b.reshape(-1, b.shape[-1]), rng)
             for name, real, new in zip(("event_time", "event_cause"), (cohort.stop, cohort.cause), events, strict=True):

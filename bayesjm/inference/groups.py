@@ -7,7 +7,6 @@ from bayesjm import memory
 from bayesjm.data.cohort import Cohort
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.inference.problem import Problem
-from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.linear import linear_predictor
 from bayesjm.likelihood.reported import quantities
@@ -33,61 +32,54 @@ def of_posterior(posterior: Posterior) -> dict[str, xr.Dataset]:
         theta, b = (values[:, ::step] for values in posterior.paired)
         draws = posterior.effects["draw"].values[::step]
         rng = np.random.default_rng(0)
-        tree["posterior_predictive"] = predictive(likelihood, posterior.cohort, theta, b, draws, rng)
-        tree["observed_data"] = observed(likelihood, posterior.cohort)
+        tree["posterior_predictive"] = predictive(posterior.problem, theta, b, draws, rng)
+        tree["observed_data"] = observed(posterior.problem)
     return tree
 
 
 def variable_indices(likelihood: Likelihood) -> dict[str, dict[str, int]]:
-    """For each variable of the posterior, the place among the reported quantities of each of its labels."""
+    """For each variable of the posterior, the index among the reported quantities of each of its labels."""
     variables: dict[str, dict[str, int]] = {}
-    for place, quantity in enumerate(quantities(likelihood)):
-        variables.setdefault(quantity.variable, {})[quantity.label] = place
+    for index, quantity in enumerate(quantities(likelihood)):
+        variables.setdefault(quantity.variable, {})[quantity.label] = index
     return variables
 
 
 def parameters(likelihood: Likelihood, reported: np.ndarray) -> xr.Dataset:
     """From (chain, draw, quantity) values. Terms are coordinates, since netCDF restricts the names of variables."""
     dataset = xr.Dataset(coords={"chain": np.arange(reported.shape[0]), "draw": np.arange(reported.shape[1])})
-    for name, places in variable_indices(likelihood).items():
+    for name, indices in variable_indices(likelihood).items():
         dims = ("chain", "draw", f"{name}_term")
-        values = reported[..., list(places.values())]
-        dataset[name] = xr.DataArray(values, {dims[-1]: list(places)}, dims)
+        values = reported[..., list(indices.values())]
+        dataset[name] = xr.DataArray(values, {dims[-1]: list(indices)}, dims)
     return dataset
 
 
-def response_names(likelihood: Likelihood) -> list[str]:
-    return [marker.name.replace("/", " over ") for marker in likelihood.spec.markers]
-
-
-def observed(likelihood: Likelihood, cohort: Cohort) -> xr.Dataset:
+def observed(problem: Problem) -> xr.Dataset:
     """Each marker's responses, indexed by position in the user's table."""
+    cohort = problem.cohort
     dataset = xr.Dataset()
-    for k, name in enumerate(response_names(likelihood)):
+    for k, marker in enumerate(problem.likelihood.markers):
         seen = ~np.isnan(cohort.y[:, k])
         dim = "row" if cohort.y.shape[1] == 1 else f"row_{k + 1}"
-        dataset[name] = xr.DataArray(_typed(likelihood, k, cohort.y[seen, k]), {dim: cohort.source[seen]}, dim)
+        y = cohort.y[seen, k].astype(np.int64 if marker.family.discrete else float)  # ArviZ tells counts by their type
+        dataset[marker.name.replace("/", " over ")] = xr.DataArray(y, {dim: cohort.source[seen]}, dim)
     return dataset
 
 
 def predictive(
-    likelihood: Likelihood,
-    cohort: Cohort,
-    theta: np.ndarray,
-    b: np.ndarray,
-    draws: np.ndarray,
-    rng: np.random.Generator,
+    problem: Problem, theta: np.ndarray, b: np.ndarray, draws: np.ndarray, rng: np.random.Generator
 ) -> xr.Dataset:
     """New responses at the observed visits, for (chain, draw, ...) values of θ and b. `draws` labels the draws."""
     dataset = xr.Dataset(coords={"chain": np.arange(len(theta)), "draw": draws})
-    for k, (name, data) in enumerate(observed(likelihood, cohort).items()):
-        marker = likelihood.markers[k]
-        rows = marker.rows(cohort)
+    for k, (name, data) in enumerate(observed(problem).items()):
+        marker = problem.likelihood.markers[k]
+        rows = marker.rows(problem.cohort)
         eta = np.empty((*theta.shape[:2], data.size))
         for index in np.ndindex(theta.shape[:2]):
             eta[index] = linear_predictor(rows, theta[index], b[index])
         y = marker.draw(eta, rows.n, marker.family_parameters(theta[..., None, :]), rng)
-        dataset[name] = xr.DataArray(_typed(likelihood, k, y), dict(data.coords), ("chain", "draw", *data.dims))
+        dataset[name] = xr.DataArray(y.astype(data.dtype), dict(data.coords), ("chain", "draw", *data.dims))
     return dataset
 
 
@@ -112,8 +104,3 @@ def check_prior_draws(problem: Problem, draws: int) -> None:
 def predictive_step(cohort: Cohort, chains: int, draws: int) -> int:
     """Predictive plots need few draws: take every so many, for at most 100 a chain and a bounded size."""
     return -(-draws // int(np.clip(CHUNK // (chains * cohort.y.size), 1, 100)))
-
-
-def _typed(likelihood: Likelihood, marker: int, y: np.ndarray) -> np.ndarray:
-    """ArviZ tells counts from measurements by their type."""
-    return y.astype(np.int64 if FAMILIES[likelihood.spec.markers[marker].family].discrete else float)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -24,6 +26,13 @@ _PROPOSALS = 256  # of b + u in a new centre
 _SPLITS = 4  # of each one's division between b and u
 
 
+class _Centres(NamedTuple):
+    """A further grouping factor, in which some subjects have a level that the fit never saw."""
+
+    sd: int  # the index in θ of the SD of its intercepts
+    intercept: int  # the index in b of its marker's intercept
+
+
 def history_draws(posterior: Posterior, cohort: Cohort, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """θ of shape (chain, draw, parameter), and b of shape (chain, draw, subject, effect) from p(b_i | record_i, θ).
 
@@ -38,13 +47,13 @@ def history_draws(posterior: Posterior, cohort: Cohort, draws: int, seed: int) -
     batches = [slice(lo, lo + _BATCH) for lo in range(0, len(flat), _BATCH)]
     seeds = np.random.default_rng(seed).integers(2**63, size=len(batches)).tolist()
     tasks = [(flat[batch], own) for batch, own in zip(batches, seeds, strict=True)]
-    links, unseen = _new_centres(likelihood, cohort)
+    factors, unseen = _new_centres(likelihood, cohort)
     for pattern in np.unique(unseen, axis=0):
         alike = np.flatnonzero((unseen == pattern).all(axis=1))
         for subject in np.array_split(alike, 1 + len(alike) // _TOGETHER):
             survived = event is not None and bool(np.any(cohort.stop[subject] > event.origin))
             rows = likelihood.rows(cohort.take(subject), event=survived)
-            draw = partial(_draw, likelihood, rows, subject_keys(cohort.ids[subject]), links[pattern])
+            draw = partial(_draw, likelihood, rows, subject_keys(cohort.ids[subject]), list(compress(factors, pattern)))
             for batch, result in zip(batches, parallel.run(draw, tasks), strict=True):
                 b[batch, subject] = result
     return thetas, b.reshape(*thetas.shape[:2], *b.shape[1:])
@@ -55,15 +64,14 @@ def is_crossed(spec: Spec, variables: tuple[str, ...]) -> bool:
     return any(name in spec.varying for name in variables)
 
 
-def _new_centres(likelihood: Likelihood, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
-    """For each grouping with a new level: its SD's place in θ and its marker's intercept in b; and who is in one."""
+def _new_centres(likelihood: Likelihood, cohort: Cohort) -> tuple[list[_Centres], np.ndarray]:
+    """The factors that have a new level, and (subject, factor) whether the subject is in one."""
     spec = likelihood.spec
-    layout = likelihood.layout
-    links = []
+    factors = []
     unseen = []
     shared = {link.marker for link in spec.event.links if link.association.kind == "shared"} if spec.event else set()
-    for k, (marker, places) in enumerate(zip(spec.markers, likelihood.markers, strict=True)):
-        for cluster, levels in zip(marker.clusters, places.clusters, strict=True):
+    for k, (marker, process) in enumerate(zip(spec.markers, likelihood.markers, strict=True)):
+        for cluster, sd in zip(marker.clusters, process.cluster_sds, strict=True):
             crossed = is_crossed(spec, cluster.variables)
             if crossed or not set(cluster.variables) <= set(cohort.subjects):
                 new = cohort.subject[cluster.codes(cohort.frame(), unseen=True) < 0]
@@ -77,37 +85,33 @@ def _new_centres(likelihood: Likelihood, cohort: Cohort) -> tuple[np.ndarray, np
                     "'shared' association. Refit with these subjects in the data."
                 )
             if len(new):
-                links.append((layout.parameters[levels[0]].parent, places.effects[marker.effects.index("Intercept")]))
+                factors.append(_Centres(sd, process.effects[marker.effects.index("Intercept")]))
                 unseen.append(np.isin(np.arange(len(cohort)), new))
     # A column that is never set keeps the patterns comparable when nobody is in a new centre.
-    return np.array([*links, (0, 0)]), np.column_stack([*unseen, np.zeros(len(cohort), bool)])
+    return factors, np.column_stack([*unseen, np.zeros(len(cohort), bool)])
 
 
 def _draw(
-    likelihood: Likelihood, rows: Rows, keys: np.ndarray, links: np.ndarray, task: tuple[np.ndarray, int]
+    likelihood: Likelihood, rows: Rows, keys: np.ndarray, factors: list[_Centres], task: tuple[np.ndarray, int]
 ) -> np.ndarray:
     # Adding a centre's intercept blurs a skewed or mixed distribution towards the normal, but leaves a t its tails.
     spec = likelihood.spec
     guide = likelihood
     if not likelihood.layout.distribution.polynomial_tails:
         guide = Likelihood(replace(spec, distribution="normal", components=1))
-    draw = partial(_draw_with_centres, links=links, guide=guide) if len(links) else draw_effects
+    draw = partial(_draw_with_centres, factors=factors, guide=guide) if factors else draw_effects
     thetas, seed = task
     streams = Streams(seed, keys, len(thetas))
     return np.array([draw(likelihood, rows, theta, streams) for theta in thetas])
 
 
 def _draw_with_centres(
-    likelihood: Likelihood,
-    rows: Rows,
-    theta: np.ndarray,
-    rng: Streams,
-    links: np.ndarray,
-    guide: Likelihood,
+    likelihood: Likelihood, rows: Rows, theta: np.ndarray, rng: Streams, factors: list[_Centres], guide: Likelihood
 ) -> np.ndarray:
     """b + u, where u is normal: sample under `guide` with the sum's covariance, and reweight unless b is normal."""
     own = likelihood.distribution(theta)
-    spread = np.eye(own.size)[:, links[:, 1]] * theta[links[:, 0]]  # u = spread · v, with v standard normal
+    # u = spread · v, with v standard normal
+    spread = np.column_stack([theta[each.sd] * np.eye(own.size)[each.intercept] for each in factors])
     covariance = own.covariance + spread @ spread.T
     wide = theta[: len(guide.layout)].copy()
     guide.layout.set_covariance(wide, np.linalg.cholesky(covariance))
@@ -118,8 +122,8 @@ def _draw_with_centres(
 
     # The sum's true density, by importance sampling of v around where it would be if b were normal.
     gain = linalg.solve(covariance, spread, assume_a="pos")
-    noise = rng.standard_normal((len(total), _SPLITS, _PROPOSALS, len(links))).swapaxes(0, 1)
-    v = total @ gain + 2 * noise @ np.linalg.cholesky(np.eye(len(links)) - spread.T @ gain).T
+    noise = rng.standard_normal((len(total), _SPLITS, _PROPOSALS, len(factors))).swapaxes(0, 1)
+    v = total @ gain + 2 * noise @ np.linalg.cholesky(np.eye(len(factors)) - spread.T @ gain).T
     terms = own.log_density(total - v @ spread.T) + (np.sum(noise**2, axis=-1) - np.sum(v**2, axis=-1)) / 2
     with np.errstate(divide="ignore"):
         score = np.log(weight) + np.logaddexp.reduce(terms) - fitted.distribution.log_density(total)

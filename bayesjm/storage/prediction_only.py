@@ -1,6 +1,7 @@
 """A fit without its subjects, and without anything that singles one of them out."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -44,8 +45,8 @@ def without_subjects(saved: Contents) -> Contents:
 
 def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.ndarray) -> np.ndarray:
     """(draw, parameter) of the new model, whose coefficients give the old curves though the knots have moved."""
-    place = {parameter.key: k for k, parameter in enumerate(old.layout.parameters)}
-    kept = np.array([place[parameter.key] for parameter in new.layout.parameters])
+    index = {parameter.key: k for k, parameter in enumerate(old.layout.parameters)}
+    kept = np.array([index[parameter.key] for parameter in new.layout.parameters])
     moved = np.ascontiguousarray(thetas[:, kept])
     before = np.zeros_like(thetas)  # the clusters that were dropped must count on neither side
     before[:, kept] = moved
@@ -55,10 +56,8 @@ def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.nda
             visit = np.sort(rng.permutation(np.flatnonzero(~np.isnan(cohort.y[:, k])))[:_POINTS])
             part = cohort.keep_visits(visit)
             part = part.take(np.unique(part.subject))
-            old_rows = old.markers[k].rows(part)
-            new_rows = new.markers[k].rows(part)
-            _match(old_rows, before, new_rows, moved, list(new.markers[k].beta))
-            if _largest_shift(old_rows, before, new_rows, moved) > _MOST_SHIFT:
+            shift = _match(old.markers[k].rows(part), before, new.markers[k].rows(part), moved, [*new.markers[k].beta])
+            if shift > _MOST_SHIFT:
                 raise ValueError(
                     f"With its knots rounded, {old_marker.formula!r} would not give the same curve. Give the formula "
                     "an intercept, or type round knots= and Boundary.knots= in it, and fit again."
@@ -68,7 +67,7 @@ def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.nda
         subject, time = _hazard_points(old.spec.event, cohort, rng)
         chosen, subject = np.unique(subject, return_inverse=True)
         old_rows, new_rows = (each.hazard.rows_at(cohort.take(chosen), subject, time) for each in (old, new))
-        free = [k for cause in new.hazard.causes for places in (*cause.baselines, cause.gamma) for k in places]
+        free = [k for cause in new.hazard.causes for indices in (*cause.baselines, cause.gamma) for k in indices]
         _match(old_rows, before, new_rows, moved, free)
     if any(a.random != b.random for a, b in zip(old.spec.markers, new.spec.markers, strict=True)):
         _change_effects(new, _effects_map(old, new, cohort), moved)
@@ -88,12 +87,10 @@ def _effects_map(old: Likelihood, new: Likelihood, cohort: Cohort) -> np.ndarray
 
 def _change_effects(likelihood: Likelihood, change: np.ndarray, thetas: np.ndarray) -> None:
     """For effects A b in place of b: G becomes A G Aᵀ, and a shared association α becomes α A⁻¹."""
-    layout = likelihood.layout
-    event = likelihood.spec.event
     for theta in thetas:
-        layout.set_covariance(theta, change @ np.linalg.cholesky(likelihood.distribution(theta).covariance))
-    for cause in likelihood.hazard.causes if event else ():
-        for link, alpha in zip(event.links if event else (), cause.alpha, strict=True):
+        likelihood.layout.set_covariance(theta, change @ np.linalg.cholesky(likelihood.distribution(theta).covariance))
+    for cause in likelihood.hazard.causes if likelihood.events else ():
+        for link, alpha in zip(likelihood.hazard.event.links, cause.alpha, strict=True):
             if link.association.kind == "shared":
                 own = likelihood.markers[link.marker].effects
                 thetas[:, alpha] = thetas[:, alpha] @ np.linalg.inv(change[np.ix_(own, own)])
@@ -111,23 +108,21 @@ def _hazard_points(event: Event, cohort: Cohort, rng: np.random.Generator) -> tu
     return subject[order], np.tile(time, len(strata))[order]
 
 
-def _match(old: Rows, old_thetas: np.ndarray, new: Rows, new_thetas: np.ndarray, free: list[int]) -> None:
-    """Add X⁺ (old η - new η) to the free entries of each new θ: least squares, as η at b = 0 is linear in them."""
-    b = np.zeros((len(new.constant), new.uses.shape[1] - 1))
+def _match(old: Rows, old_thetas: np.ndarray, new: Rows, new_thetas: np.ndarray, free: list[int]) -> float:
+    """Add X⁺ (old η - new η) to the free entries of each new θ: least squares, as η at b = 0 is linear in them.
+
+    Returns the largest shift that remains in the posterior mean of any row's η, in its posterior SDs.
+    """
+    eta = partial(linear_predictor, b=np.zeros((len(new.constant), new.uses.shape[1] - 1)))
     units = np.eye(new_thetas.shape[1])
-    offset = linear_predictor(new, 0 * units[0], b)
-    matrix = np.column_stack([linear_predictor(new, units[place], b) - offset for place in free])
+    offset = eta(new, 0 * units[0])
+    matrix = np.column_stack([eta(new, units[index]) - offset for index in free])
     lengths = np.linalg.norm(matrix, axis=0)
     lengths[lengths == 0] = 1
     inverse = np.linalg.pinv(matrix / lengths, rtol=1e-8) / lengths[:, None]
     for old_theta, new_theta in zip(old_thetas, new_thetas, strict=True):
-        new_theta[free] += inverse @ (linear_predictor(old, old_theta, b) - linear_predictor(new, new_theta, b))
-
-
-def _largest_shift(old: Rows, old_thetas: np.ndarray, new: Rows, new_thetas: np.ndarray) -> float:
-    """Of the posterior mean of any row's η at b = 0, in its posterior SDs."""
-    b = np.zeros((len(new.constant), new.uses.shape[1] - 1))
+        new_theta[free] += inverse @ (eta(old, old_theta) - eta(new, new_theta))
     some = slice(None, None, len(old_thetas) // 200 + 1)
-    before = np.array([linear_predictor(old, theta, b) for theta in old_thetas[some]])
-    after = np.array([linear_predictor(new, theta, b) for theta in new_thetas[some]])
+    before = np.array([eta(old, theta) for theta in old_thetas[some]])
+    after = np.array([eta(new, theta) for theta in new_thetas[some]])
     return float(np.max(np.abs(np.mean(after - before, axis=0)) / np.maximum(before.std(axis=0), 1e-300)))

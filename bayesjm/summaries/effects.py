@@ -46,26 +46,26 @@ def _log_ratios(likelihood: Likelihood) -> tuple[pd.DataFrame, list[int]]:
     """The keys of the coefficients that are the log of a ratio, and their indices in θ."""
     layout = likelihood.layout
     named: dict[int, str] = {}
-    for marker, places in zip(layout.spec.markers, likelihood.markers, strict=True):
-        if name := _ratio_name(marker):
-            named |= dict.fromkeys(_readable(marker.fixed, places.beta), name)
+    for process in likelihood.markers:
+        if name := _ratio_name(process.marker):
+            named |= dict.fromkeys(_readable(process.marker.fixed, process.beta), name)
     if event := layout.spec.event:
         for cause in likelihood.hazard.causes:
-            associations = (place for alpha in cause.alpha for place in alpha.flat)
+            associations = (index for alpha in cause.alpha for index in alpha.flat)
             named |= dict.fromkeys([*_readable(event.covariates, cause.gamma), *associations], "hazard ratio")
-    rows = [(*layout.parameters[place].key, name, "conditional") for place, name in named.items()]
+    rows = [(*layout.parameters[index].key, name, "conditional") for index, name in named.items()]
     keys = pd.DataFrame(rows, columns=["part", "term", "measure", "target"])
     if event:
         per = units(likelihood)
-        keys["per"] = [per.get(layout.parameters[place].key, "") for place in named]
+        keys["per"] = [per.get(layout.parameters[index].key, "") for index in named]
     return keys, list(named)
 
 
-def _readable(design: Design, places: range) -> list[int]:
+def _readable(design: Design, indices: range) -> list[int]:
     """Neither an intercept nor one column of a basis compares anything."""
     bases = {i for i, factor in enumerate(design.factors) if factor.expression.op in BASES}
-    columns = zip(places, design.products, strict=True)
-    return [place for place, parts in columns if parts and not bases.intersection(i for i, _ in parts)]
+    columns = zip(indices, design.products, strict=True)
+    return [index for index, parts in columns if parts and not bases.intersection(i for i, _ in parts)]
 
 
 def _ratio_name(marker: Marker) -> str | None:

@@ -116,17 +116,16 @@ def residuals(posterior: Posterior, kind: str, marker: str | None, time: str | N
 def baseline_hazard(posterior: Posterior, times: Any, cumulative: bool, centred: bool, ci_prob: float) -> Figure:
     table = dynamic.table(baseline(posterior, times, cumulative, centred), ci_prob)
     label = f"{'Cumulative hazard' if cumulative else 'Hazard'} at {'mean' if centred else 'zero'} covariates"
-    return risk_plots.curves(
-        table, str(posterior.spec.time), posterior.likelihood.hazard.horizon, label, log=not cumulative
-    )
+    last = posterior.likelihood.hazard.event.horizon
+    return risk_plots.curves(table, str(posterior.spec.time), last, label, log=not cumulative)
 
 
 def standardised(posterior: Posterior, states: xr.DataArray, ci_prob: float) -> Figure:
-    hazard = posterior.likelihood.hazard
-    draws = dynamic.incidence(states) if len(hazard.event.causes) > 1 else dynamic.survival(states)
+    event = posterior.likelihood.hazard.event
+    draws = dynamic.incidence(states) if len(event.causes) > 1 else dynamic.survival(states)
     table = dynamic.table(draws, ci_prob)
     label = f"Standardised {draws.name}"
-    return risk_plots.curves(table, str(posterior.spec.time), hazard.horizon, label, probability=True)
+    return risk_plots.curves(table, str(posterior.spec.time), event.horizon, label, probability=True)
 
 
 def _event_tables(posterior: Posterior, theta: np.ndarray, b: np.ndarray) -> dict[str, pd.DataFrame]:

@@ -19,8 +19,7 @@ MARKER_KINDS = ("response", "pearson", "quantile")
 EVENT_KINDS = ("martingale", "cox_snell")
 MAX_DRAWS = 100_000  # unless the fit has more
 
-
-type Piece = tuple[pd.DataFrame, np.ndarray]  # keys, indexed by their place in the result, and (draw, row) residuals
+type Piece = tuple[pd.DataFrame, np.ndarray]  # keys, indexed by their position in the result, and (draw, row) residuals
 
 
 def of_posterior(
@@ -61,13 +60,10 @@ def _check_draws(posterior: Posterior, kind: str, draws: int, summary: bool) -> 
     if not isinstance(draws, int | np.integer):
         return  # it gets its own error
     cohort = posterior.cohort
-    layout = posterior.likelihood.layout
-    rows = (
-        len(cohort) * len(posterior.likelihood.hazard.causes)
-        if kind in EVENT_KINDS
-        else np.count_nonzero(~np.isnan(cohort.y))
-    )
-    numbers = 4 * len(layout) + (0 if summary else 3 * rows)
+    rows = int(np.count_nonzero(~np.isnan(cohort.y)))
+    if kind in EVENT_KINDS:
+        rows = len(cohort) * len(posterior.likelihood.hazard.causes)
+    numbers = 4 * len(posterior.likelihood.layout) + (0 if summary else 3 * rows)
     memory.require(8.0 * draws * numbers, f"residuals(draws={draws:,})", "Use fewer draws.")
     if draws > max(len(posterior.thetas), MAX_DRAWS):
         raise ValueError(f"draws={draws:,} would only repeat the {len(posterior.thetas):,} draws of the fit.")
@@ -105,7 +101,7 @@ def _marker_residuals(predictor: Predictor, kind: str, rng: np.random.Generator)
 def residuals_at(
     predictor: Predictor, visit: np.ndarray, kind: str, rng: np.random.Generator | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The (draw, visit) fitted values and residuals. A discrete response is randomised once, not for each draw."""
+    """The (draw, visit) fitted values and residuals."""
     y = predictor.cohort.y[visit, predictor.k]
     n = predictor.cohort.trials[visit, predictor.k]
     if kind == "response":
@@ -140,11 +136,11 @@ def overdispersion_table(problem: Problem, theta: np.ndarray, marker: str | None
     rows = []
     for k in choose_markers(likelihood.spec, marker):
         predictor = Predictor(likelihood, k, cohort, target)
-        places = likelihood.markers[k]
+        own = likelihood.markers[k]
         visit = np.flatnonzero(~np.isnan(cohort.y[:, k]))
         total = sum(np.sum(residuals_at(predictor, part, "pearson")[1] ** 2) for part in predictor.chunks(visit))
-        correlations = np.sum(likelihood.layout.partial[np.ix_(places.effects, places.effects)] >= 0)
-        df = len(visit) - correlations - sum(map(len, (places.beta, places.auxiliary, places.effects, places.clusters)))
+        correlations = np.sum(likelihood.layout.partial[np.ix_(own.effects, own.effects)] >= 0)
+        df = len(visit) - correlations - sum(map(len, (own.beta, own.auxiliary, own.effects, own.clusters)))
         ratio = total / df if df > 0 and predictor.marker.support != "binary" else np.nan
         rows.append((predictor.marker.name, predictor.marker.family, total, df, ratio))
     return pd.DataFrame(rows, columns=["marker", "family", "chi_square", "df", "ratio"])
