@@ -1,184 +1,203 @@
-"""Each family's log density in its linear predictor η, with derivatives. Terms in the data alone are left out.
+"""Log densities in the linear predictors η, with their derivatives. Terms in the data alone are left out.
 
-Every function writes into ``out``, whose rows are the value, its first and second derivatives in η, and its
-derivatives in the family's two auxiliary parameters. It writes only the rows of the parameters that it has.
+A density takes rows, each with one η and two numbers, y and n (trials, an exposure or a gap), and a slice of θ.
+Most treat every row on its own. A density of a group of rows is given whole subjects, and its curvature is a band
+matrix. An observation with K linear predictors is such a group, of K consecutive rows.
+
+Each row may be evaluated at several values of b_i. Row r at point p is then the cell ``r × points + p``.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesjm.kernels.jit import helper
 from bayesjm.kernels.special import digamma, exp, log, log_normal_cdf, trigamma
 
-GAUSSIAN, STUDENT, GAMMA, BETA, LOGIT, PROBIT, CLOGLOG = range(7)
-POISSON, NEGATIVE_BINOMIAL, ZERO_POISSON, ZERO_NEGATIVE = range(7, 11)
-VALUE, SLOPE, CURVATURE, FIRST, SECOND = range(5)
-
-
-@helper
-def evaluate(
-    code: int, y: np.ndarray, n: np.ndarray, eta: np.ndarray, first: float, second: float, out: np.ndarray, at: int
-) -> None:
-    """Fill ``out[:, at : at + len(eta)]``. `n` is a binomial's trials, or a Poisson row's exposure."""
-    end = at + len(eta)
-    value = out[VALUE, at:end]
-    slope = out[SLOPE, at:end]
-    curvature = out[CURVATURE, at:end]
-    d_first = out[FIRST, at:end]
-    d_second = out[SECOND, at:end]
-    if code == GAUSSIAN:
-        _gaussian(y, eta, first, value, slope, curvature, d_first)
-    elif code == POISSON:
-        _poisson(y, n, eta, value, slope, curvature)
-    elif code == LOGIT:
-        _logit(y, n, eta, value, slope, curvature)
-    elif code == PROBIT:
-        _probit(y, n, eta, value, slope, curvature)
-    elif code == CLOGLOG:
-        _cloglog(y, n, eta, value, slope, curvature)
-    elif code == NEGATIVE_BINOMIAL:
-        _negative_binomial(y, eta, first, value, slope, curvature, d_first)
-    elif code == STUDENT:
-        _student(y, eta, first, second, value, slope, curvature, d_first, d_second)
-    elif code == GAMMA:
-        _gamma(y, eta, first, value, slope, curvature, d_first)
-    elif code == BETA:
-        _beta(y, eta, first, value, slope, curvature, d_first)
-    elif code == ZERO_POISSON:
-        _poisson(y, n, eta, value, slope, curvature)
-        _inflate(y, first, value, slope, curvature, d_second, d_first)
-    else:
-        _negative_binomial(y, eta, first, value, slope, curvature, d_first)
-        _inflate(y, second, value, slope, curvature, d_first, d_second)
-
-
 type Vector = np.ndarray
 
+GAUSSIAN, STUDENT, GAMMA, BETA, LOGIT, PROBIT, CLOGLOG = range(7)
+POISSON, NEGATIVE_BINOMIAL, ZERO_POISSON, ZERO_NEGATIVE, LOCATION_SCALE, SERIAL = range(7, 13)
+BANDWIDTH = {LOCATION_SCALE: 1, SERIAL: 1}  # of each density of a group: how far apart two rows can be and interact
+
+# The parts of a density's output, each with an entry for every cell. A group's ℓ and ∂ℓ/∂θ are sums over its rows.
+VALUE = 0  # ℓ
+SLOPE = 1  # ∂ℓ/∂η_r
+CURVATURE = 2  # ∂²ℓ/∂η_r², and at CURVATURE + lag, ∂²ℓ / ∂η_r ∂η_(r - lag)
+D_PARAMETERS = CURVATURE + 1 + max(BANDWIDTH.values())  # ∂ℓ/∂θ, from here on, for each of the density's parameters
+
+
+class Output(NamedTuple):
+    """A loop is vectorised only if it writes to separate vectors."""
+
+    value: Vector
+    slope: Vector
+    curvature: Vector
+    whole: np.ndarray
+
 
 @helper
-def _gaussian(y: Vector, eta: Vector, sigma: float, value: Vector, slope: Vector, curve: Vector, d: Vector) -> None:
+def evaluate(block: Any, theta: Vector, y: Vector, n: Vector, eta: Vector, points: int, output: np.ndarray) -> None:
+    """Fill the first ``len(eta)`` cells of the (part, cell) `output`, for a block of `Rows.blocks`."""
+    code = block.code
+    out = Output(output[VALUE], output[SLOPE], output[CURVATURE], output)
+    parameters = theta[block.first_parameter : block.first_parameter + block.parameters]
+    if code == GAUSSIAN:
+        _gaussian(y, eta, parameters[0], out)
+    elif code == POISSON:
+        _poisson(y, n, eta, out)
+    elif code == LOGIT:
+        _logit(y, n, eta, out)
+    elif code == PROBIT:
+        _probit(y, n, eta, out)
+    elif code == CLOGLOG:
+        _cloglog(y, n, eta, out)
+    elif code == NEGATIVE_BINOMIAL:
+        _negative_binomial(y, eta, parameters[0], out)
+    elif code == STUDENT:
+        _student(y, eta, parameters[0], parameters[1], out)
+    elif code == GAMMA:
+        _gamma(y, eta, parameters[0], out)
+    elif code == BETA:
+        _beta(y, eta, parameters[0], out)
+    elif code == ZERO_POISSON:
+        _poisson(y, n, eta, out)
+        _inflate(y[: len(eta)], parameters, out)
+    elif code == ZERO_NEGATIVE:
+        _negative_binomial(y, eta, parameters[0], out)
+        _inflate(y[: len(eta)], parameters, out)
+    elif code == LOCATION_SCALE:
+        _location_scale(y, eta, points, out)
+    elif code == SERIAL:
+        _serial(y, n, eta, parameters[0], parameters[1], points, out)
+
+
+@helper
+def _gaussian(y: Vector, eta: Vector, sigma: float, out: Output) -> None:
+    """ℓ = -z² / 2 - log σ, where z = (y - η) / σ."""
+    d_sigma = out.whole[D_PARAMETERS]
     inverse = 1.0 / sigma
     log_sigma = math.log(sigma)
     for i in range(len(eta)):
         z = (y[i] - eta[i]) * inverse
-        value[i] = -0.5 * z * z - log_sigma
-        slope[i] = z * inverse
-        curve[i] = -inverse * inverse
-        d[i] = (z * z - 1.0) * inverse
+        out.value[i] = -0.5 * z * z - log_sigma
+        out.slope[i] = z * inverse
+        out.curvature[i] = -inverse * inverse
+        d_sigma[i] = (z * z - 1.0) * inverse
 
 
 @helper
-def _poisson(y: Vector, n: Vector, eta: Vector, value: Vector, slope: Vector, curve: Vector) -> None:
-    """Also a hazard's row: an event has y = 1 and n = 0, and a quadrature node has y = 0 and its weight for n."""
+def _poisson(y: Vector, n: Vector, eta: Vector, out: Output) -> None:
+    """ℓ = y η - n exp η. In a hazard, an event has y = 1 and n = 0, and a node has y = 0 and its weight for n."""
     for i in range(len(eta)):
         mean = n[i] * exp(eta[i])
-        value[i] = y[i] * eta[i] - mean
-        slope[i] = y[i] - mean
-        curve[i] = -mean
+        out.value[i] = y[i] * eta[i] - mean
+        out.slope[i] = y[i] - mean
+        out.curvature[i] = -mean
 
 
 @helper
-def _logit(y: Vector, n: Vector, eta: Vector, value: Vector, slope: Vector, curve: Vector) -> None:
+def _logit(y: Vector, n: Vector, eta: Vector, out: Output) -> None:
+    """ℓ = y η - n log(1 + exp η), written in exp(-|η|) so that nothing overflows."""
     for i in range(len(eta)):
         odds = exp(-abs(eta[i]))
         larger = 1.0 / (1.0 + odds)
         positive = eta[i] > 0.0
-        value[i] = (y[i] - (n[i] if positive else 0.0)) * eta[i] - n[i] * log(1.0 + odds)
-        slope[i] = y[i] - n[i] * larger * (1.0 if positive else odds)
-        curve[i] = -n[i] * odds * larger * larger
+        out.value[i] = (y[i] - (n[i] if positive else 0.0)) * eta[i] - n[i] * log(1.0 + odds)
+        out.slope[i] = y[i] - n[i] * larger * (1.0 if positive else odds)
+        out.curvature[i] = -n[i] * odds * larger * larger
 
 
 @helper
-def _probit(y: Vector, n: Vector, eta: Vector, value: Vector, slope: Vector, curve: Vector) -> None:
+def _probit(y: Vector, n: Vector, eta: Vector, out: Output) -> None:
+    """ℓ = y log Φ(η) + (n - y) log Φ(-η)."""
     for i in range(len(eta)):
-        value[i] = slope[i] = curve[i] = 0.0
+        out.value[i] = out.slope[i] = out.curvature[i] = 0.0
         for sign, count in ((1.0, y[i]), (-1.0, n[i] - y[i])):
             if count > 0.0:
                 log_p, ratio = log_normal_cdf(sign * eta[i])
-                value[i] += count * log_p
-                slope[i] += count * sign * ratio
-                curve[i] -= count * ratio * (ratio + sign * eta[i])
+                out.value[i] += count * log_p
+                out.slope[i] += count * sign * ratio
+                out.curvature[i] -= count * ratio * (ratio + sign * eta[i])
 
 
 @helper
-def _cloglog(y: Vector, n: Vector, eta: Vector, value: Vector, slope: Vector, curve: Vector) -> None:
+def _cloglog(y: Vector, n: Vector, eta: Vector, out: Output) -> None:
+    """ℓ = y log p - (n - y) exp η, where p = 1 - exp(-exp η)."""
     for i in range(len(eta)):
         rate = exp(eta[i])
         p = -math.expm1(-rate)
         ratio = rate * math.exp(-rate) / p
         failures = (n[i] - y[i]) * rate
-        value[i] = y[i] * math.log(p) - failures
-        slope[i] = y[i] * ratio - failures
-        curve[i] = y[i] * ratio * (1.0 - rate - ratio) - failures
+        out.value[i] = y[i] * math.log(p) - failures
+        out.slope[i] = y[i] * ratio - failures
+        out.curvature[i] = y[i] * ratio * (1.0 - rate - ratio) - failures
 
 
 @helper
-def _negative_binomial(
-    y: Vector, eta: Vector, size: float, value: Vector, slope: Vector, curve: Vector, d: Vector
-) -> None:
+def _negative_binomial(y: Vector, eta: Vector, size: float, out: Output) -> None:
+    """ℓ = log Γ(y + size) - log Γ(size) + y log odds - (y + size) log(1 + odds), where odds = exp η / size."""
+    d_size = out.whole[D_PARAMETERS]
     log_size = math.log(size)
     at_size = math.lgamma(size)
     slope_at_size = digamma(size)
     for i in range(len(eta)):
         if i > 0 and y[i] == y[i - 1]:  # as it is over the points of a quadrature rule
-            value[i] = value[i - 1]
-            d[i] = d[i - 1]
+            out.value[i] = out.value[i - 1]
+            d_size[i] = d_size[i - 1]
         else:
-            value[i] = math.lgamma(y[i] + size) - at_size
-            d[i] = digamma(y[i] + size) - slope_at_size
+            out.value[i] = math.lgamma(y[i] + size) - at_size
+            d_size[i] = digamma(y[i] + size) - slope_at_size
     for i in range(len(eta)):
         log_odds = eta[i] - log_size
         odds = exp(-abs(log_odds))
         positive = log_odds > 0.0
         larger = 1.0 / (1.0 + odds)
         log_total = log(1.0 + odds) + (log_odds if positive else 0.0)
-        value[i] += y[i] * log_odds - (y[i] + size) * log_total
-        slope[i] = y[i] - (y[i] + size) * larger * (1.0 if positive else odds)
-        curve[i] = -(y[i] + size) * odds * larger * larger
-        d[i] -= log_total + slope[i] / size
+        out.value[i] += y[i] * log_odds - (y[i] + size) * log_total
+        out.slope[i] = y[i] - (y[i] + size) * larger * (1.0 if positive else odds)
+        out.curvature[i] = -(y[i] + size) * odds * larger * larger
+        d_size[i] -= log_total + out.slope[i] / size
 
 
 @helper
-def _student(
-    y: Vector,
-    eta: Vector,
-    sigma: float,
-    df: float,
-    value: Vector,
-    slope: Vector,
-    curve: Vector,
-    d_sigma: Vector,
-    d_df: Vector,
-) -> None:
+def _student(y: Vector, eta: Vector, sigma: float, df: float, out: Output) -> None:
+    """ℓ = constant - (df + 1) / 2 × log(1 + z² / df), where z = (y - η) / σ."""
+    d_sigma = out.whole[D_PARAMETERS]
+    d_df = out.whole[D_PARAMETERS + 1]
     constant = math.lgamma(0.5 * (df + 1.0)) - math.lgamma(0.5 * df) - 0.5 * math.log(df * math.pi) - math.log(sigma)
     d_constant = 0.5 * (digamma(0.5 * (df + 1.0)) - digamma(0.5 * df) - 1.0 / df)
     for i in range(len(eta)):
         z = (y[i] - eta[i]) / sigma
         weight = (df + 1.0) / (df + z * z)
         log_term = log(1.0 + z * z / df)
-        value[i] = constant - 0.5 * (df + 1.0) * log_term
-        slope[i] = weight * z / sigma
-        curve[i] = -weight * (df - z * z) / ((df + z * z) * sigma * sigma)
+        out.value[i] = constant - 0.5 * (df + 1.0) * log_term
+        out.slope[i] = weight * z / sigma
+        out.curvature[i] = -weight * (df - z * z) / ((df + z * z) * sigma * sigma)
         d_sigma[i] = (weight * z * z - 1.0) / sigma
         d_df[i] = d_constant - 0.5 * log_term + 0.5 * weight * z * z / df
 
 
 @helper
-def _gamma(y: Vector, eta: Vector, shape: float, value: Vector, slope: Vector, curve: Vector, d: Vector) -> None:
+def _gamma(y: Vector, eta: Vector, shape: float, out: Output) -> None:
+    """ℓ = constant + shape × (log ratio - ratio), where ratio = y / exp η."""
+    d_shape = out.whole[D_PARAMETERS]
     constant = shape * math.log(shape) - math.lgamma(shape)
     d_constant = math.log(shape) + 1.0 - digamma(shape)
     for i in range(len(eta)):
         log_ratio = log(y[i]) - eta[i]
         ratio = exp(log_ratio)
-        value[i] = constant + shape * (log_ratio - ratio)
-        slope[i] = shape * (ratio - 1.0)
-        curve[i] = -shape * ratio
-        d[i] = d_constant + log_ratio - ratio
+        out.value[i] = constant + shape * (log_ratio - ratio)
+        out.slope[i] = shape * (ratio - 1.0)
+        out.curvature[i] = -shape * ratio
+        d_shape[i] = d_constant + log_ratio - ratio
 
 
 @helper
-def _beta(y: Vector, eta: Vector, precision: float, value: Vector, slope: Vector, curve: Vector, d: Vector) -> None:
+def _beta(y: Vector, eta: Vector, precision: float, out: Output) -> None:
+    """ℓ = a log y + b log(1 - y) - log B(a, b), where a = mean × precision and b = precision - a."""
+    d_precision = out.whole[D_PARAMETERS]
     constant = math.lgamma(precision)
     d_constant = digamma(precision)
     for i in range(len(eta)):
@@ -190,26 +209,77 @@ def _beta(y: Vector, eta: Vector, precision: float, value: Vector, slope: Vector
         log_rest = math.log1p(-y[i])
         d_a = log_y - digamma(a)
         d_b = log_rest - digamma(b)
-        value[i] = constant - math.lgamma(a) - math.lgamma(b) + a * log_y + b * log_rest
-        slope[i] = a * rest * (d_a - d_b)
-        curve[i] = slope[i] * (rest - mean) - a * rest * a * rest * (trigamma(a) + trigamma(b))
-        d[i] = d_constant + mean * d_a + rest * d_b
+        out.value[i] = constant - math.lgamma(a) - math.lgamma(b) + a * log_y + b * log_rest
+        out.slope[i] = a * rest * (d_a - d_b)
+        out.curvature[i] = out.slope[i] * (rest - mean) - a * rest * a * rest * (trigamma(a) + trigamma(b))
+        d_precision[i] = d_constant + mean * d_a + rest * d_b
 
 
 @helper
-def _inflate(y: Vector, zero: float, value: Vector, slope: Vector, curve: Vector, d: Vector, d_zero: Vector) -> None:
-    """Turn a count density, already written, into its mixture with a point mass at zero."""
+def _inflate(y: Vector, parameters: Vector, out: Output) -> None:
+    """Turn a count density f, already written, into zero × [y = 0] + (1 - zero) f. `zero` is the last parameter."""
+    last = len(parameters) - 1
+    zero = parameters[last]
+    d_zero = out.whole[D_PARAMETERS + last]
     log_rest = math.log1p(-zero)
     for i in range(len(y)):
         if y[i] > 0.0:
-            value[i] += log_rest
+            out.value[i] += log_rest
             d_zero[i] = -1.0 / (1.0 - zero)
         else:
-            chance = exp(value[i])
+            chance = exp(out.value[i])
             both = zero + (1.0 - zero) * chance
-            share = (1.0 - zero) * chance / both
-            value[i] = math.log(both)
-            curve[i] = share * curve[i] + share * slope[i] * (1.0 - share) * slope[i]
-            slope[i] *= share
-            d[i] *= share
+            share = (1.0 - zero) * chance / both  # the probability that this 0 is a count
+            out.value[i] = math.log(both)
+            out.curvature[i] = share * out.curvature[i] + share * out.slope[i] * (1.0 - share) * out.slope[i]
+            out.slope[i] *= share
+            for j in range(last):
+                out.whole[D_PARAMETERS + j, i] *= share
             d_zero[i] = (1.0 - chance) / both
+
+
+@helper
+def _location_scale(y: Vector, eta: Vector, points: int, out: Output) -> None:
+    """The Gaussian with two predictors: each observation has a row for its mean, and then one for log σ."""
+    for first in range(0, len(eta), 2 * points):
+        for mean in range(first, first + points):
+            scale = mean + points
+            inverse = exp(-eta[scale])
+            z = (y[mean] - eta[mean]) * inverse
+            out.value[mean] = -0.5 * z * z
+            out.value[scale] = -eta[scale]
+            out.slope[mean] = z * inverse
+            out.slope[scale] = z * z - 1.0
+            out.curvature[mean] = -inverse * inverse
+            out.curvature[scale] = -2.0 * z * z
+            out.whole[CURVATURE + 1, mean] = 0.0
+            out.whole[CURVATURE + 1, scale] = -2.0 * z * inverse
+
+
+@helper
+def _serial(y: Vector, gap: Vector, eta: Vector, sigma: float, phi: float, points: int, out: Output) -> None:
+    """Gaussian errors e = y - η with AR(1) correlation: e_r | e_(r-1) ~ N(ρ e_(r-1), σ² (1 - ρ²)), where ρ = φ^gap.
+
+    `gap` is the time since the row before, and is infinite in a subject's first row.
+    """
+    d_sigma = out.whole[D_PARAMETERS]
+    d_phi = out.whole[D_PARAMETERS + 1]
+    log_phi = math.log(phi)
+    for i in range(len(eta)):
+        follows = gap[i] < math.inf
+        before = i - points if follows else i
+        log_rho = gap[i] * log_phi
+        rho = math.exp(log_rho)
+        unexplained = -math.expm1(2.0 * log_rho)  # 1 - ρ²
+        inverse = 1.0 / (sigma * math.sqrt(unexplained))
+        previous = y[before] - eta[before]
+        z = (y[i] - eta[i] - rho * previous) * inverse
+        out.value[i] = -0.5 * z * z + math.log(inverse)
+        out.slope[i] = z * inverse
+        out.slope[before] -= rho * z * inverse
+        out.curvature[i] = -inverse * inverse
+        out.curvature[before] -= (rho * inverse) ** 2
+        out.whole[CURVATURE + 1, i] = rho * inverse * inverse
+        d_sigma[i] = (z * z - 1.0) / sigma
+        d_rho = z * previous * inverse + (1.0 - z * z) * rho / unexplained
+        d_phi[i] = d_rho * rho * gap[i] / phi if follows else 0.0

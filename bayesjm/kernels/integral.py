@@ -3,7 +3,7 @@
 The distribution of x (b = M x) is covered by one or more normal *anchors*. The integrand is split among them in
 proportion to their densities, and each share is integrated by a rule placed at the mode of likelihood × anchor. A
 conditional with several modes is therefore integrated around each. The score is the conditional mean of the
-gradient, by Fisher's identity.
+gradient, by Fisher's identity. See "Quadrature" in docs/mathematics.md.
 """
 
 import math
@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesjm.kernels.densities import FIRST, SLOPE
+from bayesjm.kernels.densities import D_PARAMETERS, SLOPE
 from bayesjm.kernels.effects import FACTOR, Effects, chain, standard_density
-from bayesjm.kernels.jit import helper, kernel
-from bayesjm.kernels.rows import Rows, pullback
+from bayesjm.kernels.jit import helper, kernel, merged
+from bayesjm.kernels.rows import OFFSET, Rows, chain_loadings
 from bayesjm.kernels.special import exp
 from bayesjm.kernels.subject import POINTS, Subject, at_points, find_mode, load
 from bayesjm.kernels.vectors import add, copy, dot, fill, multiply, scale, total
@@ -46,7 +46,7 @@ class Integral(NamedTuple):
 
 @helper
 def _place(rule: Rule, lo: int, mode: np.ndarray, factor: np.ndarray, x: np.ndarray, log_weight: np.ndarray) -> None:
-    """Move the rule's points from `lo` on to x = mode + L⁻ᵀ node."""
+    """Move the rule's points from `lo` on to x = mode + L⁻ᵀ node, and divide their weights by det L."""
     count = len(log_weight)
     log_volume = 0.0
     for j in range(len(mode) - 1, -1, -1):
@@ -64,7 +64,7 @@ def _place(rule: Rule, lo: int, mode: np.ndarray, factor: np.ndarray, x: np.ndar
 
 @helper
 def _share(anchors: Anchors, own: int, x: np.ndarray, log_weight: np.ndarray) -> None:
-    """Add the log of one anchor's share of all the anchors' density."""
+    """Multiply each weight by one anchor's share of the anchors' density: 1 / Σ_a (density_a / density_own)."""
     for p in range(len(log_weight)):
         ratio = 0.0
         for a in range(len(anchors.mean)):
@@ -77,36 +77,32 @@ def _share(anchors: Anchors, own: int, x: np.ndarray, log_weight: np.ndarray) ->
 
 
 @helper
-def _add_moments(
-    x: np.ndarray, origin: np.ndarray, weight: np.ndarray, mean: np.ndarray, covariance: np.ndarray
-) -> None:
+def _add_moments(x: np.ndarray, origin: np.ndarray, weight: np.ndarray, mean: np.ndarray, square: np.ndarray) -> None:
+    """Add Σ w x, and Σ w (x - origin)(x - origin)ᵀ. With the origin at a mode, a small variance keeps its digits."""
     for j in range(len(x)):
-        a = x[j]
-        mean[j] += dot(weight, a)
+        mean[j] += dot(weight, x[j])
         for k in range(j + 1):
-            b = x[k]
             value = 0.0
             for p in range(len(weight)):
-                value += weight[p] * (a[p] - origin[j]) * (b[p] - origin[k])
-            covariance[j, k] += value
+                value += weight[p] * (x[j, p] - origin[j]) * (x[k, p] - origin[k])
+            square[j, k] += value
 
 
 @helper
 def _add_slopes(
-    family: np.ndarray, subject: Subject, x: np.ndarray, weight: np.ndarray, slopes: np.ndarray, auxiliary: np.ndarray
+    subject: Subject, x: np.ndarray, weight: np.ndarray, slopes: np.ndarray, d_parameters: np.ndarray
 ) -> None:
-    """Add the weighted sums over points of each row's slope, of its slope times x, and of the auxiliary gradients."""
-    count = len(weight)
-    for block in range(len(family)):
-        for r in range(subject.edge[block], subject.edge[block + 1]):
-            slope = subject.out[SLOPE, r * count : (r + 1) * count]
+    """With s = ∂ℓ/∂η in each row, add Σ w s (x, 1) to `slopes`, and Σ w ∂ℓ/∂θ to the densities' `d_parameters`."""
+    points = len(weight)
+    for k in range(len(subject.blocks)):
+        for r in range(subject.size[k]):
+            slope = subject.density[k, SLOPE, r * points : (r + 1) * points]
             multiply(slope, weight)
-            slopes[0, r] += total(slope)
+            slopes[k, OFFSET, r] += total(slope)
             for j in range(len(x)):
-                slopes[1 + j, r] += dot(slope, x[j])
-            for j in range(2):
-                if family[block, 1 + j] >= 0:
-                    auxiliary[2 * block + j] += dot(weight, subject.out[FIRST + j, r * count :])
+                slopes[k, j, r] += dot(slope, x[j])
+            for j in range(subject.blocks[k].parameters):
+                d_parameters[k, j] += dot(weight, subject.density[k, D_PARAMETERS + j, r * points :])
 
 
 @helper
@@ -114,28 +110,36 @@ def _add_score(
     rows: Rows,
     theta: np.ndarray,
     i: int,
-    subject: Subject,
+    loading: np.ndarray,
     factor: np.ndarray,
     slopes: np.ndarray,
-    auxiliary: np.ndarray,
+    d_parameters: np.ndarray,
     d_factor: np.ndarray,
     score: np.ndarray,
 ) -> None:
-    """Turn the conditional means of `_add_slopes` into gradients in θ and M. `slopes` is overwritten."""
-    for block in range(len(rows.start)):
-        at = subject.edge[block]
-        end = subject.edge[block + 1]
-        for k in range(len(factor) - 1, -1, -1):
-            if rows.uses[block, 1 + k]:
-                for j in range(k + 1):
-                    d_factor[k, j] += dot(subject.parts[1 + k, at:end], slopes[1 + j, at:end])
-                scale(slopes[1 + k, at:end], factor[k, k])
-                for j in range(k):
-                    add(slopes[1 + k, at:end], factor[k, j], slopes[1 + j, at:end])
-        pullback(rows, theta, block, rows.start[block, i], rows.start[block, i + 1], slopes, at, score)
-        for j in range(2):
-            if rows.family[block, 1 + j] >= 0:
-                score[rows.family[block, 1 + j]] += auxiliary[2 * block + j]
+    """Turn the conditional means of `_add_slopes` into gradients in θ and M. `slopes` is overwritten.
+
+    Since η = offset + loading M x, ∂ℓ/∂M = Σ loadingᵀ E[s x]ᵀ over the rows, and ∂ℓ/∂loading = M E[s x] in each.
+    """
+    for k in range(len(rows.blocks)):
+        lo = rows.start[k, i]
+        hi = rows.start[k, i + 1]
+        for effect in range(len(factor) - 1, -1, -1):
+            if rows.uses[k, effect]:
+                for j in range(effect + 1):
+                    d_factor[effect, j] += dot(loading[k, effect, : hi - lo], slopes[k, j])
+                d_loading = slopes[k, effect, : hi - lo]
+                scale(d_loading, factor[effect, effect])
+                for j in range(effect):
+                    add(d_loading, factor[effect, j], slopes[k, j])
+        chain_loadings(rows, theta, k, lo, hi, slopes[k], score)
+        for j in range(rows.blocks[k].parameters):
+            score[rows.blocks[k].first_parameter + j] += d_parameters[k, j]
+
+
+@merged
+def _split(vector: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    return vector[:size], vector[size:]
 
 
 @kernel
@@ -155,55 +159,60 @@ def integrate(
     shape = derived[0, 4 * q * q + 1 :]
     x = np.empty((q, POINTS))
     d_x = np.empty((q, POINTS))
-    scratch = np.zeros((3, POINTS))
+    weights = np.empty(POINTS)
+    log_prior = np.empty(POINTS)
+    no_weight = np.zeros(POINTS)
     d_derived = np.zeros(derived.shape[1])
     d_factor = d_derived[: q * q].reshape((q, q))
 
     # Every weighted sum over a subject's points lives in one vector, so that they can be rescaled together.
-    first = 1 + q + q * q
-    second = first + len(shape)
-    third = second + 2 * len(rows.start)
-    sums = np.empty(third + subject.parts.size)
-    mean = sums[1 : 1 + q]
-    square = sums[1 + q : first].reshape((q, q))
-    d_shape = sums[first:second]
-    auxiliary = sums[second:third]
-    slopes = sums[third:].reshape(subject.parts.shape)
+    blocks = len(rows.blocks)
+    parameters = subject.density.shape[1] - D_PARAMETERS
+    size = subject.loading.shape[2] if len(out.score) else 0
+    sums = np.empty(1 + q + q * q + len(shape) + blocks * parameters + blocks * (q + 1) * size)
+    mass, rest = _split(sums, 1)
+    mean, rest = _split(rest, q)
+    square, rest = _split(rest, q * q)
+    d_shape, rest = _split(rest, len(shape))
+    d_parameters, rest = _split(rest, blocks * parameters)
+    square = square.reshape((q, q))
+    d_parameters = d_parameters.reshape((blocks, parameters))
+    slopes = rest.reshape((blocks, q + 1, size))
 
     for i in range(subjects):
         load(rows, theta, factor, i, subject)
         fill(sums, 0.0)
-        top = -1e300
+        top = -1e300  # the largest log weight so far. The sums are of weights divided by its exponential
         origin = out.mode[i, 0]
         for a in range(len(anchors.mean)):
             mode = out.mode[i, a]
-            curvature = out.curvature_factor[i, a]
-            find_mode(rows.family, theta, subject, anchors.mean[a], anchors.precision[a], mode, curvature)
+            information_factor = out.curvature_factor[i, a]
+            find_mode(theta, subject, anchors.mean[a], anchors.precision[a], mode, information_factor)
             for lo in range(0, len(rule.log_weight), POINTS):
                 count = min(POINTS, len(rule.log_weight) - lo)
-                weight = scratch[0, :count]
-                prior = scratch[1, :count]
-                _place(rule, lo, mode, curvature, x, weight)
+                weight = weights[:count]  # in logs until `top` is taken off
+                prior = log_prior[:count]
+                _place(rule, lo, mode, information_factor, x, weight)
                 if len(anchors.mean) > 1:
                     _share(anchors, a, x, weight)
-                standard_density(effects, shape, x, prior, d_x, scratch[2], d_shape)  # weights of 0 add nothing
+                standard_density(effects, shape, x, prior, d_x, no_weight, d_shape)
                 add(weight, 1.0, prior)
-                at_points(rows.family, theta, subject, x, weight)
+                at_points(theta, subject, x, weight)
                 previous = top
                 for p in range(count):
                     top = max(top, weight[p])
-                if sums[0] > 0.0:
+                if mass[0] > 0.0:
                     scale(sums, math.exp(previous - top))
                 for p in range(count):
-                    weight[p] = math.exp(weight[p] - top)
-                sums[0] += total(weight)
+                    weight[p] = 0.0 if weight[p] < top - 700.0 else exp(weight[p] - top)
+                mass[0] += total(weight)
                 _add_moments(x, origin, weight, mean, square)
                 if len(out.score):
-                    _add_slopes(rows.family, subject, x, weight, slopes, auxiliary)
+                    _add_slopes(subject, x, weight, slopes, d_parameters)
                     if len(shape):
                         standard_density(effects, shape, x, prior, d_x, weight, d_shape)
-        out.log_marginal[i] = rows.constant[i] + top + math.log(sums[0])
-        scale(sums, 1.0 / sums[0])
+        out.log_marginal[i] = rows.constant[i] + top + math.log(mass[0])
+        scale(sums, 1.0 / mass[0])
         for j in range(q):
             out.mean[i, j] = mean[j]
             for k in range(j + 1):
@@ -211,7 +220,7 @@ def integrate(
                 out.covariance[i, j, k] = out.covariance[i, k, j] = value
         if len(out.score):
             run = subjects // len(out.score)
-            _add_score(rows, theta, i, subject, factor, slopes, auxiliary, d_factor, out.score[i // run])
+            _add_score(rows, theta, i, subject.loading, factor, slopes, d_parameters, d_factor, out.score[i // run])
             add(d_derived[4 * q * q + 1 :], 1.0, d_shape)
             if (i + 1) % run == 0:
                 chain(effects, derived, d_derived, out.score[i // run])

@@ -4,145 +4,162 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesjm.kernels.densities import CURVATURE, SLOPE, VALUE
+from bayesjm.kernels.densities import CURVATURE, D_PARAMETERS, SLOPE, VALUE, evaluate
 from bayesjm.kernels.jit import helper, kernel
-from bayesjm.kernels.rows import Rows, density, linear
+from bayesjm.kernels.rows import OFFSET, Rows, loadings
 from bayesjm.kernels.vectors import add, cholesky, copy, dot, fill, scale, solve, total
 
 POINTS = 64  # evaluated at a time
+_Y, _N, _ETA = range(3)
+_GRADIENT, _STEP, _TRIAL = range(3)
 
 
 class Subject(NamedTuple):
-    """Scratch space that holds one subject at a time."""
+    """The workspace for one subject's rows, in which η = offset + A x."""
 
-    edge: np.ndarray  # (block + 1,): where each block begins among the subject's rows
-    parts: np.ndarray  # (1 + effect, row): offsets, and loadings on b
-    loading: np.ndarray  # (effect, row): loadings on x
-    data: np.ndarray  # (2, row): y and n
-    cells: np.ndarray  # (3, row × point): y, n and η, each row's points together
-    out: np.ndarray  # (5, row × point): the densities' output
-    small: np.ndarray  # (3, effect)
+    blocks: np.ndarray  # as in `Rows`
+    size: np.ndarray  # (block,): the number of its rows
+    loading: np.ndarray  # (block, effect + 1, row): on b, and the offset
+    x_loading: np.ndarray  # (block, effect, row): A = loading × M
+    y: np.ndarray  # (block, row)
+    n: np.ndarray  # (block, row)
+    cells: np.ndarray  # (3, row × point): a density's input y, n and η, for one block at a time
+    density: np.ndarray  # (block, part, row × point): its output
+    newton: np.ndarray  # (3, effect): the gradient, the step and the trial point
 
     @classmethod
     def for_rows(cls, rows: Rows) -> "Subject":
-        size = int(np.diff(rows.start).sum(axis=0).max(initial=0))
+        blocks = len(rows.blocks)
+        size = rows.blocks["most_rows"].max(initial=0)
         q = rows.uses.shape[1] - 1
-        shapes = (1 + q, size), (q, size), (2, size), (3, size * POINTS), (5, size * POINTS), (3, q)
-        return cls(np.zeros(len(rows.start) + 1, np.int64), *map(np.zeros, shapes))
+        return cls(
+            blocks=rows.blocks,
+            size=np.zeros(blocks, np.int64),
+            loading=np.zeros((blocks, q + 1, size)),
+            x_loading=np.empty((blocks, q, size)),
+            y=np.empty((blocks, size)),
+            n=np.empty((blocks, size)),
+            cells=np.empty((3, size * POINTS)),
+            density=np.empty((blocks, D_PARAMETERS + rows.blocks["parameters"].max(initial=0), size * POINTS)),
+            newton=np.empty((3, q)),
+        )
 
 
 @helper
 def load(rows: Rows, theta: np.ndarray, factor: np.ndarray, i: int, subject: Subject) -> None:
-    """Take up subject i. `factor` is M."""
-    for block in range(len(rows.start)):
-        lo = rows.start[block, i]
-        hi = rows.start[block, i + 1]
-        at = subject.edge[block]
-        end = subject.edge[block + 1] = at + hi - lo
-        linear(rows, theta, block, lo, hi, subject.parts, at)
-        copy(subject.data[0, at:end], rows.y[lo:hi])
-        copy(subject.data[1, at:end], rows.n[lo:hi])
-        for k in range(len(factor)):
-            fill(subject.loading[k, at:end], 0.0)
-            if rows.uses[block, 1 + k]:
-                for j in range(k + 1):
-                    add(subject.loading[j, at:end], factor[k, j], subject.parts[1 + k, at:end])
+    """Take up subject i. `factor` is M, which is lower triangular."""
+    for k in range(len(rows.blocks)):
+        lo = rows.start[k, i]
+        hi = rows.start[k, i + 1]
+        size = hi - lo
+        subject.size[k] = size
+        loadings(rows, theta, k, lo, hi, subject.loading[k])
+        copy(subject.y[k, :size], rows.y[lo:hi])
+        copy(subject.n[k, :size], rows.n[lo:hi])
+        for effect in range(len(factor)):
+            fill(subject.x_loading[k, effect, :size], 0.0)
+            if rows.uses[k, effect]:
+                for j in range(effect + 1):
+                    add(subject.x_loading[k, j, :size], factor[effect, j], subject.loading[k, effect])
 
 
 @helper
-def at_points(family: np.ndarray, theta: np.ndarray, subject: Subject, x: np.ndarray, value: np.ndarray) -> None:
+def at_points(theta: np.ndarray, subject: Subject, x: np.ndarray, value: np.ndarray) -> None:
     """Add to `value` the log-likelihood at each of the first ``len(value)`` columns of x."""
-    count = len(value)
-    edge = subject.edge
-    y = subject.cells[0]
-    n = subject.cells[1]
-    eta = subject.cells[2]
-    for r in range(edge[-1]):
-        lo = r * count
-        hi = (r + 1) * count
-        fill(y[lo:hi], subject.data[0, r])
-        fill(n[lo:hi], subject.data[1, r])
-        fill(eta[lo:hi], subject.parts[0, r])
-        for j in range(len(x)):
-            if subject.loading[j, r] != 0.0:
-                add(eta[lo:hi], subject.loading[j, r], x[j])
-    for block in range(len(family)):
-        lo = edge[block] * count
-        hi = edge[block + 1] * count
-        density(family[block], theta, y[lo:hi], n[lo:hi], eta[lo:hi], subject.out, lo)
-    for r in range(edge[-1]):
-        add(value, 1.0, subject.out[VALUE, r * count : (r + 1) * count])
+    points = len(value)
+    y = subject.cells[_Y]
+    n = subject.cells[_N]
+    eta = subject.cells[_ETA]
+    for k in range(len(subject.blocks)):
+        for r in range(subject.size[k]):
+            lo = r * points
+            hi = lo + points
+            fill(y[lo:hi], subject.y[k, r])
+            fill(n[lo:hi], subject.n[k, r])
+            fill(eta[lo:hi], subject.loading[k, OFFSET, r])
+            for j in range(len(x)):
+                if subject.x_loading[k, j, r] != 0.0:
+                    add(eta[lo:hi], subject.x_loading[k, j, r], x[j])
+        evaluate(subject.blocks[k], theta, y, n, eta[: subject.size[k] * points], points, subject.density[k])
+        for r in range(subject.size[k]):
+            add(value, 1.0, subject.density[k, VALUE, r * points :])
 
 
 @helper
-def _objective(
-    family: np.ndarray, theta: np.ndarray, subject: Subject, mean: np.ndarray, precision: np.ndarray, x: np.ndarray
-) -> float:
-    edge = subject.edge
-    eta = subject.cells[2, : subject.edge[-1]]
-    copy(eta, subject.parts[0])
+def _objective(theta: np.ndarray, subject: Subject, mean: np.ndarray, precision: np.ndarray, x: np.ndarray) -> float:
+    """ℓ(offset + A x) - (x - mean)ᵀ P (x - mean) / 2. The derivatives of ℓ are left in the workspace."""
     result = 0.0
     for j in range(len(x)):
-        add(eta, x[j], subject.loading[j])
         result -= 0.5 * precision[j] * (x[j] - mean[j]) ** 2
-    for block in range(len(family)):
-        lo = edge[block]
-        hi = edge[block + 1]
-        density(family[block], theta, subject.data[0, lo:hi], subject.data[1, lo:hi], eta[lo:hi], subject.out, lo)
-    return result + total(subject.out[VALUE, : len(eta)])
+    for k in range(len(subject.blocks)):
+        eta = subject.cells[_ETA, : subject.size[k]]
+        copy(eta, subject.loading[k, OFFSET])
+        for j in range(len(x)):
+            add(eta, x[j], subject.x_loading[k, j])
+        evaluate(subject.blocks[k], theta, subject.y[k], subject.n[k], eta, np.int64(1), subject.density[k])
+        result += total(subject.density[k, VALUE, : len(eta)])
+    return result
 
 
 @helper
-def _curvature(subject: Subject, precision: np.ndarray, factor: np.ndarray) -> bool:
-    size = subject.edge[-1]
-    curvature = subject.out[CURVATURE]
-    for j in range(len(factor)):
-        for k in range(j + 1):
-            a = subject.loading[j]
-            b = subject.loading[k]
-            value = precision[j] if j == k else 0.0
-            for r in range(size):
-                value -= curvature[r] * a[r] * b[r]
-            factor[j, k] = value
+def _factor_information(subject: Subject, precision: np.ndarray, factor: np.ndarray) -> bool:
+    """The Cholesky factor of P - Aᵀ C A, where C is the curvature of ℓ in η. False if there is none."""
+    for i in range(len(factor)):
+        for j in range(i + 1):
+            value = precision[i] if i == j else 0.0
+            for k in range(len(subject.blocks)):
+                a = subject.x_loading[k, i]
+                b = subject.x_loading[k, j]
+                density = subject.density[k]
+                for r in range(subject.size[k]):
+                    value -= density[CURVATURE, r] * a[r] * b[r]
+                for lag in range(1, subject.blocks[k].bandwidth + 1):
+                    for r in range(lag, subject.size[k]):
+                        value -= density[CURVATURE + lag, r] * (a[r] * b[r - lag] + a[r - lag] * b[r])
+            factor[i, j] = value
     return cholesky(factor)
 
 
 @helper
-def find_mode(
-    family: np.ndarray,
-    theta: np.ndarray,
-    subject: Subject,
-    mean: np.ndarray,
-    precision: np.ndarray,
-    x: np.ndarray,
-    factor: np.ndarray,
-) -> None:
-    """Damped Newton for the likelihood times a normal with a diagonal precision.
+def _keep_concave(size: np.ndarray, density: np.ndarray) -> None:
+    """Keep only the negative entries on the diagonal of the curvature."""
+    for k in range(len(size)):
+        for r in range(size[k]):
+            density[k, CURVATURE, r] = min(density[k, CURVATURE, r], 0.0)
+            for off_diagonal in range(CURVATURE + 1, D_PARAMETERS):
+                density[k, off_diagonal, r] = 0.0
 
-    The mode is left in x, and the Cholesky factor of the curvature there in `factor`.
+
+@helper
+def find_mode(
+    theta: np.ndarray, subject: Subject, mean: np.ndarray, precision: np.ndarray, x: np.ndarray, factor: np.ndarray
+) -> None:
+    """Damped Newton for the likelihood times a normal with a diagonal precision P.
+
+    The mode is left in x, and the Cholesky factor of the information there in `factor`.
     """
-    gradient = subject.small[0]
-    step = subject.small[1]
-    trial = subject.small[2]
-    size = subject.edge[-1]
+    gradient = subject.newton[_GRADIENT]
+    step = subject.newton[_STEP]
+    trial = subject.newton[_TRIAL]
     copy(x, mean)
-    best = _objective(family, theta, subject, mean, precision, x)
+    best = _objective(theta, subject, mean, precision, x)
     for _ in range(200):
-        if not _curvature(subject, precision, factor):  # some rows are convex here: count only the others
-            for r in range(size):
-                subject.out[CURVATURE, r] = min(subject.out[CURVATURE, r], 0.0)
-            _curvature(subject, precision, factor)
-        for j in range(len(x)):
-            gradient[j] = dot(subject.out[SLOPE, :size], subject.loading[j]) - precision[j] * (x[j] - mean[j])
+        if not _factor_information(subject, precision, factor):
+            _keep_concave(subject.size, subject.density)
+            _factor_information(subject, precision, factor)
+        for j in range(len(x)):  # Aᵀ ∂ℓ/∂η - P (x - mean)
+            gradient[j] = -precision[j] * (x[j] - mean[j])
+            for k in range(len(subject.blocks)):
+                gradient[j] += dot(subject.density[k, SLOPE, : subject.size[k]], subject.x_loading[k, j])
         copy(step, gradient)
         solve(factor, step)
-        gain = dot(step, gradient)
+        gain = dot(step, gradient)  # twice the rise that a quadratic would give
         if not gain > 1e-14:
             return
         for _ in range(60):
             copy(trial, x)
             add(trial, 1.0, step)
-            value = _objective(family, theta, subject, mean, precision, trial)
+            value = _objective(theta, subject, mean, precision, trial)
             if value >= best or gain < 1e-8:  # so near the mode, rounding hides the rise
                 break
             scale(step, 0.5)
@@ -167,4 +184,4 @@ def log_likelihood_at(rows: Rows, theta: np.ndarray, subject: Subject, b: np.nda
             hi = min(lo + POINTS, b.shape[2])
             for j in range(q):
                 copy(x[j, : hi - lo], b[i, j, lo:hi])
-            at_points(rows.family, theta, subject, x, out[i, lo:hi])
+            at_points(theta, subject, x, out[i, lo:hi])

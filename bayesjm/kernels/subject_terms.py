@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesjm.kernels.effects import INVERSE, PRECISION, Effects, chain, derive, standard_density
 from bayesjm.kernels.jit import helper, merged
-from bayesjm.kernels.rows import TILE, Rows, add_by_subject, log_likelihood
+from bayesjm.kernels.rows import Rows, add_by_subject, log_likelihood, new_tile
 from bayesjm.kernels.special import LOG_ROOT_2PI
 from bayesjm.kernels.vectors import add, dot, fill, multiply, total
 from bayesjm.kernels.whitening import Whitening, backward, forward
@@ -115,7 +115,7 @@ def subject_terms(
     shape = derived[0, split + 1 :]
     d_shape = d_derived[split + 1 :]
     work = np.empty((2 * q + 6, q, size))
-    tile = np.empty((2 * q + 8, TILE))
+    tile = new_tile(rows)
     x = work[-1]
     d_x = work[-2]
     value = work[-3, 0]

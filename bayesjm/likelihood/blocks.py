@@ -1,11 +1,12 @@
 """Blocks of rows as they are put together, and their packing for the kernels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesjm.kernels.rows import NO_LEVELS, Rows
+from bayesjm.kernels.densities import BANDWIDTH
+from bayesjm.kernels.rows import BLOCK, NO_LEVELS, TERM, Rows
 
 
 class Term(NamedTuple):
@@ -20,8 +21,8 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    code: int
-    auxiliary: range
+    code: int  # of the compiled density
+    auxiliary: range  # the indices in θ of its parameters
     subject: np.ndarray  # (row,), not decreasing
     y: np.ndarray
     n: np.ndarray
@@ -52,38 +53,63 @@ class _Store:
 
 def pack(blocks: list[Block], subjects: int, effects: int) -> Rows:
     start = np.zeros((len(blocks), subjects + 1), np.int64)
-    uses = np.zeros((len(blocks), 1 + effects), bool)
+    uses = np.zeros((len(blocks), effects + 1), bool)
     constant = np.zeros(subjects)
     columns = _Store()
     levels = _Store()
-    terms = []
+    entries = []
+    terms: list[tuple[int, ...]] = []
     first = 0
     for k, block in enumerate(blocks):
         start[k] = first + np.searchsorted(block.subject, np.arange(subjects + 1))
         if block.constant is not None:
             constant += np.bincount(block.subject, block.constant, subjects)
+        density = block.code, BANDWIDTH.get(block.code, 0), block.auxiliary.start, len(block.auxiliary)
+        entries.append((*density, len(terms), len(block.terms), np.diff(start[k]).max(initial=0)))
         for term in block.terms:
             level_shift = NO_LEVELS if term.level is None else levels.add(term.level) - first
-            terms.append((columns.add(term.column) - first, term.place, term.other, 1 + term.effect, level_shift))
-            uses[k, 1 + term.effect] = True
+            terms.append((columns.add(term.column) - first, term.place, level_shift, term.other, term.effect))
+            uses[k, term.effect] = True
         first += len(block.subject)
 
     def joined(arrays: list[np.ndarray], dtype: type) -> np.ndarray:
         return np.concatenate([np.zeros(0, dtype), *arrays], dtype=dtype)
 
     return Rows(
-        start,
-        np.array([(block.code, *block.auxiliary, -1, -1)[:3] for block in blocks], np.int64).reshape(-1, 3),
-        uses,
-        np.cumsum([0, *(len(block.terms) for block in blocks)]),
-        np.array(terms, np.int64).reshape(-1, 5),
-        joined(columns.arrays, np.float64),
-        joined(levels.arrays, np.int64),
-        joined([block.subject for block in blocks], np.int64),
-        joined([block.y for block in blocks], np.float64),
-        joined([block.n for block in blocks], np.float64),
-        joined([block.base for block in blocks], np.float64),
-        constant,
+        blocks=np.array(entries, BLOCK),
+        start=start,
+        uses=uses,
+        terms=np.array(terms, TERM),
+        columns=joined(columns.arrays, np.float64),
+        levels=joined(levels.arrays, np.int64),
+        subject=joined([block.subject for block in blocks], np.int64),
+        y=joined([block.y for block in blocks], np.float64),
+        n=joined([block.n for block in blocks], np.float64),
+        base=joined([block.base for block in blocks], np.float64),
+        constant=constant,
+    )
+
+
+def with_predictors(block: Block, further: list[tuple[np.ndarray, list[Term]]]) -> Block:
+    """Give each observation further linear predictors, each an offset and its terms, in the rows after its own."""
+    offsets, terms = zip((block.base, block.terms), *further, strict=True)
+    units = np.eye(len(offsets))
+
+    def repeated(values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, len(units))
+
+    return replace(
+        block,
+        subject=repeated(block.subject),
+        y=repeated(block.y),
+        n=repeated(block.n),
+        base=np.column_stack(offsets).ravel(),
+        terms=[
+            term._replace(column=np.kron(term.column, unit), level=None if term.level is None else repeated(term.level))
+            for own, unit in zip(terms, units, strict=True)
+            for term in own
+        ],
+        constant=None if block.constant is None else np.kron(block.constant, units[0]),
     )
 
 
