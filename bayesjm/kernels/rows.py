@@ -28,8 +28,8 @@ BLOCK = np.dtype(
         ("most_rows", np.int64),  # of one subject
     ]
 )
-TERM = np.dtype(  # in row r: columns[column_shift + r] × θ[index + levels[level_shift + r]] × θ[other] × b[effect]
-    [(name, np.int64) for name in ("column_shift", "index", "level_shift", "other", "effect")]
+TERM = np.dtype(  # in row r: columns[column_shift + r] × θ[theta + levels[level_shift + r]] × θ[other] × b[effect]
+    [(name, np.int64) for name in ("column_shift", "theta", "level_shift", "other", "effect")]
 )
 
 
@@ -45,6 +45,11 @@ class Rows(NamedTuple):
     n: np.ndarray  # (row,)
     base: np.ndarray  # (row,): the part of the offset that no parameter multiplies
     constant: np.ndarray  # (subject,): the log-likelihood's terms in the data alone
+
+    @property
+    def b_shape(self) -> tuple[int, int]:
+        """The numbers of subjects and of effects."""
+        return len(self.constant), self.uses.shape[1] - 1
 
 
 class Tile(NamedTuple):
@@ -88,10 +93,10 @@ def loadings(rows: Rows, theta: np.ndarray, k: int, lo: int, hi: int, loading: n
         result = loading[term.effect, :size]
         factor = _entry(theta, term.other)
         if term.level_shift == NO_LEVELS:
-            add(result, factor * _entry(theta, term.index), column)
+            add(result, factor * _entry(theta, term.theta), column)
         else:
             for r in range(size):
-                result[r] += factor * theta[term.index + rows.levels[term.level_shift + lo + r]] * column[r]
+                result[r] += factor * theta[term.theta + rows.levels[term.level_shift + lo + r]] * column[r]
 
 
 @helper
@@ -102,15 +107,15 @@ def chain_loadings(
     block = rows.blocks[k]
     for t in range(block.first_term, block.first_term + block.terms):
         term = rows.terms[t]
-        if term.index < 0 and term.other < 0:
+        if term.theta < 0 and term.other < 0:
             continue
         column = rows.columns[term.column_shift + lo :]
         upstream = d_loading[term.effect, : hi - lo]
         if term.level_shift == NO_LEVELS:
-            _product_rule(theta, term.index, term.other, dot(upstream, column), d_theta)
+            _product_rule(theta, term.theta, term.other, dot(upstream, column), d_theta)
         else:
             for r in range(hi - lo):
-                index = term.index + rows.levels[term.level_shift + lo + r]
+                index = term.theta + rows.levels[term.level_shift + lo + r]
                 _product_rule(theta, index, term.other, column[r] * upstream[r], d_theta)
 
 

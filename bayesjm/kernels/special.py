@@ -1,4 +1,7 @@
-"""Special functions. The C library's exp and log would keep loops from being vectorised, so they are written out."""
+"""Special functions. The C library's exp and log would keep loops from being vectorised, so they are written out.
+
+benchmarks/speed/kernels.py measures the gain.
+"""
 
 import math
 from typing import Any

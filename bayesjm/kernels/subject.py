@@ -31,7 +31,7 @@ class Subject(NamedTuple):
     def for_rows(cls, rows: Rows) -> "Subject":
         blocks = len(rows.blocks)
         size = rows.blocks["most_rows"].max(initial=0)
-        q = rows.uses.shape[1] - 1
+        _, q = rows.b_shape
         return cls(
             blocks=rows.blocks,
             size=np.zeros(blocks, np.int64),

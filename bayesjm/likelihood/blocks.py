@@ -10,10 +10,10 @@ from bayesjm.kernels.rows import BLOCK, NO_LEVELS, TERM, Rows
 
 
 class Term(NamedTuple):
-    """column × θ[place + level] × θ[other] × b[effect], where an index of -1 leaves that factor out."""
+    """column × θ[theta + level] × θ[other] × b[effect], where an index of -1 leaves that factor out."""
 
     column: np.ndarray
-    place: int = -1
+    theta: int = -1
     other: int = -1
     effect: int = -1
     level: np.ndarray | None = None
@@ -68,7 +68,7 @@ def pack(blocks: list[Block], subjects: int, effects: int) -> Rows:
         entries.append((*density, len(terms), len(block.terms), np.diff(start[k]).max(initial=0)))
         for term in block.terms:
             level_shift = NO_LEVELS if term.level is None else levels.add(term.level) - first
-            terms.append((columns.add(term.column) - first, term.place, level_shift, term.other, term.effect))
+            terms.append((columns.add(term.column) - first, term.theta, level_shift, term.other, term.effect))
             uses[k, term.effect] = True
         first += len(block.subject)
 
@@ -113,6 +113,6 @@ def with_predictors(block: Block, further: list[tuple[np.ndarray, list[Term]]]) 
     )
 
 
-def cluster_term(column: np.ndarray, places: range, codes: np.ndarray) -> Term:
+def cluster_term(column: np.ndarray, intercepts: range, codes: np.ndarray) -> Term:
     """A cluster that the fit never saw, coded -1, has an intercept of 0."""
-    return Term(column * (codes >= 0), places.start, level=np.maximum(codes, 0))
+    return Term(column * (codes >= 0), intercepts.start, level=np.maximum(codes, 0))

@@ -65,7 +65,7 @@ def hazard_error(likelihood: Likelihood, cohort: Cohort, theta: np.ndarray, b: n
 
 def log_likelihood(rows: Rows, theta: np.ndarray, b: np.ndarray) -> np.ndarray:
     """log p(data_i | θ, b) of shape (subject, point), given b of shape (subject, point, effect)."""
-    if b.shape[::2] != (len(rows.constant), rows.uses.shape[1] - 1):
+    if b.shape[::2] != rows.b_shape:
         raise ValueError(f"b has shape {b.shape}, which does not match the rows.")
     out = np.empty(b.shape[:2])
     points = np.array(b.swapaxes(1, 2), float, order="C")

@@ -18,11 +18,11 @@ class LinearPredictor(NamedTuple):
         """(draw, row), for many draws at once. b is (draw, subject, effect), or None for 0; `subject` is each row's."""
         factors = np.column_stack([thetas, np.ones(len(thetas))])  # an index of -1 stands for the number 1
         common = [term for term in self.terms if term.effect < 0 and term.level is None]
-        coefficients = factors[:, [term.place for term in common]] * factors[:, [term.other for term in common]]
+        coefficients = factors[:, [term.theta for term in common]] * factors[:, [term.other for term in common]]
         eta = self.offset + coefficients @ np.reshape([term.column for term in common], (len(common), len(self.offset)))
         for term in self.terms:
             if term.level is not None:
-                eta += factors[:, term.place + term.level] * factors[:, [term.other]] * term.column
+                eta += factors[:, term.theta + term.level] * factors[:, [term.other]] * term.column
             elif term.effect >= 0 and b is not None:
                 eta += b[:, subject, term.effect] * factors[:, [term.other]] * term.column
         return eta
@@ -32,7 +32,7 @@ def linear_predictor(rows: Rows, theta: np.ndarray, b: np.ndarray) -> np.ndarray
     """Every row's η, given b of shape (subject, effect). Several rows of θ serve equal runs of subjects."""
     thetas = np.array(theta, float, order="C", ndmin=2)
     eta = np.empty(len(rows.y))
-    if b.shape != (len(rows.constant), rows.uses.shape[1] - 1) or len(b) % len(thetas):
+    if b.shape != rows.b_shape or len(b) % len(thetas):
         raise ValueError(f"b has shape {b.shape}, which does not match the rows.")
     predictors(rows, thetas, np.arange(len(thetas) + 1) * (len(b) // len(thetas)), np.array(b.T, float, order="C"), eta)
     return eta

@@ -113,7 +113,7 @@ def _match(old: Rows, old_thetas: np.ndarray, new: Rows, new_thetas: np.ndarray,
 
     Returns the largest shift that remains in the posterior mean of any row's η, in its posterior SDs.
     """
-    eta = partial(linear_predictor, b=np.zeros((len(new.constant), new.uses.shape[1] - 1)))
+    eta = partial(linear_predictor, b=np.zeros(new.b_shape))
     units = np.eye(new_thetas.shape[1])
     offset = eta(new, 0 * units[0])
     matrix = np.column_stack([eta(new, units[index]) - offset for index in free])
