@@ -13,7 +13,8 @@ import bayesjm as bj
 from bayesjm.kernels import densities, rows
 from bayesjm.likelihood.blocks import Block, Term, pack, with_predictors
 from bayesjm.likelihood.conditional import conditional, gauss_hermite
-from bayesjm.likelihood.likelihood import linear_predictor, log_likelihood
+from bayesjm.likelihood.likelihood import log_likelihood
+from bayesjm.likelihood.linear import linear_predictor
 
 SUBJECTS = 130  # so that the rows fill several tiles
 THETA = np.array([0.5, -0.1, 0.3, 0.7, 0.6, 0.8, 0.3, 0.4])
@@ -23,7 +24,7 @@ DATA = DATA.assign(y=RNG.normal(0.5, 1.2, len(DATA)), w=RNG.normal(size=len(DATA
 B = RNG.normal(0, 0.4, (SUBJECTS, 2))
 SUBJECT, T, X, Y = (DATA[name].to_numpy() for name in ("id", "t", "x", "y"))
 ONES = np.ones(len(DATA))
-MEAN = [Term(ones, index) for index, ones in enumerate((ONES, T))] + [Term(ONES, effect=0)]
+MEAN = [Term(ONES, 0), Term(T, 1), Term(ONES, effect=0)]
 CONSTANT = -0.5 * np.log(2 * np.pi) * ONES
 
 
