@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from bayesjm.data.outcomes import Support
 from bayesjm.errors import FormulaError
 from bayesjm.inference.problem import Problem
 from bayesjm.likelihood.effects.shapes import resolve_distribution
 from bayesjm.likelihood.families import resolve
 from bayesjm.model import Model
 from bayesjm.spec.build import read_model
+from bayesjm.spec.event import EventOptions
 from bayesjm.spec.model import Association
 
 type Associations = str | Association | Sequence[str | Association]
@@ -67,10 +69,19 @@ def glmm(
     DataError, FormulaError
         With the column or the subjects at fault.
     """
-    options = resolve_distribution(distribution, components) | {"correlated": correlated}
-    options |= {"subject": subject, "time": time, "missing": missing, "association": "none", "baseline": "spline"}
-    options |= {"check_codes": check_codes, "check_duplicates": check_duplicates}
-    return _build(formula, None, data, None, family, link, priors, options)
+    spec, cohort, left_out = read_model(
+        *_markers(formula, family, link),
+        data,
+        EventOptions(),
+        time=time,
+        subject=subject,
+        correlated=correlated,
+        missing=missing,
+        check_codes=check_codes,
+        check_duplicates=check_duplicates,
+        **resolve_distribution(distribution, components),
+    )
+    return Model(Problem.build(spec, cohort, priors), left_out.lines())
 
 
 def joint(
@@ -130,30 +141,35 @@ def joint(
         Columns that really change only at the visits, such as a dose that is raised by plan. Without this, a column
         that follows time closely is refused, since it would have to be written in the formula.
     """
-    options = resolve_distribution(distribution, components) | {"correlated": correlated}
-    options |= {
-        "subject": subject,
-        "time": time,
-        "missing": missing,
-        "association": association,
-        "check_units": check_units,
-    }
-    options |= {"baseline": baseline, "knots": knots, "hazard_nodes": hazard_nodes}
-    options |= {"causes": causes, "censored": censored, "held": held}
-    options |= {"check_codes": check_codes, "check_duplicates": check_duplicates}
-    return _build(formula, event_formula, data, event_data, family, link, priors, options)
+    event = EventOptions(
+        formula=event_formula,
+        data=event_data,
+        association=association,
+        baseline=baseline,
+        knots=knots,
+        hazard_nodes=hazard_nodes,
+        causes=causes,
+        censored=censored,
+        held=held,
+        check_units=check_units,
+    )
+    spec, cohort, left_out = read_model(
+        *_markers(formula, family, link),
+        data,
+        event,
+        time=time,
+        subject=subject,
+        correlated=correlated,
+        missing=missing,
+        check_codes=check_codes,
+        check_duplicates=check_duplicates,
+        **resolve_distribution(distribution, components),
+    )
+    return Model(Problem.build(spec, cohort, priors), left_out.lines())
 
 
-def _build(
-    formula: Any,
-    event_formula: str | None,
-    data: Any,
-    event_data: Any,
-    family: Any,
-    link: Any,
-    priors: Mapping[Any, Any] | None,
-    options: dict[str, Any],
-) -> Model:
+def _markers(formula: Any, family: Any, link: Any) -> tuple[list[str], list[tuple[str, str, Support, float]]]:
+    """The formulas, and the family of each."""
     formulas = list(formula) if isinstance(formula, list | tuple) else [formula]
 
     def each(name: str, value: Any) -> list[Any]:
@@ -162,6 +178,4 @@ def _build(
             raise FormulaError(f"{name} has {len(values)} entries for {len(formulas)} formulas.")
         return values
 
-    families = [resolve(*pair) for pair in zip(each("family", family), each("link", link), strict=True)]
-    spec, cohort, left_out = read_model(formulas, event_formula, data, event_data, families=families, **options)
-    return Model(Problem.build(spec, cohort, priors), left_out.lines())
+    return formulas, [resolve(*pair) for pair in zip(each("family", family), each("link", link), strict=True)]

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesjm import html
+from bayesjm.data.ids import match_ids
 from bayesjm.errors import ConvergenceWarning, warn
 from bayesjm.fit import Fit
 from bayesjm.inference import describe, groups
@@ -23,7 +24,7 @@ from bayesjm.ml_fit import MLFit
 from bayesjm.parallel import Seed
 from bayesjm.report import sections
 from bayesjm.simulation.simulator import Simulator
-from bayesjm.spec.new_data import match_ids, to_tables
+from bayesjm.spec.tables import to_tables
 
 if TYPE_CHECKING:
     import pymc as pm

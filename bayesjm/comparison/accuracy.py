@@ -13,6 +13,7 @@ from bayesjm.comparison.held_out import HeldOut, Question, by_folds, by_weights,
 from bayesjm.comparison.scores import METRICS, Outcomes, calibrate, score
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.ids import match_ids
+from bayesjm.data.time_axis import snap
 from bayesjm.errors import DataError, warn
 from bayesjm.inference.intervals import summarise
 from bayesjm.inference.posterior import Posterior
@@ -22,7 +23,6 @@ from bayesjm.plots import risk as plots
 from bayesjm.prediction import dynamic
 from bayesjm.prediction.landmark import entered, read_horizon, up_to
 from bayesjm.prediction.records import count_measurements, read_tables, recognise
-from bayesjm.spec.landmark import snap
 from bayesjm.spec.options import flag
 
 _BYTES_A_SCORE = 100  # of one metric in one resample, while the table is made

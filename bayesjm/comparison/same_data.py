@@ -23,7 +23,7 @@ def aligned(first: Problem, second: Problem, names: tuple[str, str]) -> tuple[Co
         _events(first, second, cohort)
     except DataError as error:
         raise DataError(f"{names[0]} and {names[1]} are not fits to the same data: {error}") from None
-    return replace(cohort, y=cohort.y[:, markers], trials=cohort.trials[:, markers]), subjects, markers
+    return replace(cohort, measurements=tuple(cohort.measurements[k] for k in markers)), subjects, markers
 
 
 def _subjects(first: Cohort, second: Cohort) -> np.ndarray:

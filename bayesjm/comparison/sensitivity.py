@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesjm.data.time_axis import snap
 from bayesjm.errors import DataError
 from bayesjm.inference.intervals import STATISTICS, summarise
 from bayesjm.inference.posterior import Posterior
@@ -16,7 +17,6 @@ from bayesjm.parallel import Seed
 from bayesjm.prediction.draws import DRAWS
 from bayesjm.prediction.dynamic import gather, incidence, predict_states
 from bayesjm.prediction.markers import predict
-from bayesjm.spec.landmark import snap
 
 _NOTABLE = 0.5  # a shift, in posterior SDs
 _COMPARABLE = ("beta", "gamma", "alpha", "sd", "corr")

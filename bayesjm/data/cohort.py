@@ -1,16 +1,93 @@
-"""Validated records of a set of subjects, as arrays in one canonical order."""
+"""Validated records of a set of subjects, as arrays in one canonical order. Each process has a table of its own."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from bayesjm.data.kaplan_meier import at_risk
 
 
 def expand(first: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Concatenate the ranges ``first[i] : first[i] + count[i]``. Returns the owner i of each element, and its value."""
     owner = np.repeat(np.arange(len(count)), count)
     return owner, np.arange(len(owner)) + (first - np.cumsum(count) + count)[owner]
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """One marker's responses, at most one a visit. In rows that are to be predicted, they are NaN."""
+
+    visit: np.ndarray  # increasing positions among the cohort's visits
+    y: np.ndarray
+    trials: np.ndarray  # 1 but for a binomial marker
+
+    @property
+    def values(self) -> np.ndarray:
+        """The responses, as proportions if they are out of several trials."""
+        return self.y / self.trials
+
+    def keep(self, rows: np.ndarray) -> "Measurements":
+        return Measurements(self.visit[rows], self.y[rows], self.trials[rows])
+
+    def at(self, visit: np.ndarray) -> "Measurements":
+        """Those of new visits, each of which is a copy of one of these."""
+        row = np.searchsorted(self.visit, visit)
+        found = np.flatnonzero(np.append(self.visit, -1)[row] == visit)
+        return Measurements(found, self.y[row[found]], self.trials[row[found]])
+
+
+class Wide(NamedTuple):
+    """All the markers side by side, as in a user's table. Each array is (visit, marker)."""
+
+    y: np.ndarray  # NaN where a marker was not measured
+    trials: np.ndarray
+
+    def measurements(self) -> tuple[Measurements, ...]:
+        visits = [np.flatnonzero(~np.isnan(y)) for y in self.y.T]
+        return tuple(Measurements(visit, self.y[visit, k], self.trials[visit, k]) for k, visit in enumerate(visits))
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """The intervals (start, stop] at risk of one event, in order of subject and time. Every subject has one."""
+
+    subject: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    outcome: np.ndarray  # 0 if it ends without an event, else 1 + position in Event.causes
+
+    @classmethod
+    def one_each(cls, start: np.ndarray, stop: np.ndarray, outcome: np.ndarray | None = None) -> "Episodes":
+        """One for each subject, by default with no event."""
+        return cls(np.arange(len(stop)), start, stop, np.zeros(len(stop), np.intp) if outcome is None else outcome)
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """Whether each is its subject's first."""
+        return np.diff(self.subject, prepend=-1) > 0
+
+    @cached_property
+    def last(self) -> np.ndarray:
+        return np.roll(self.first, -1)
+
+    def at_risk(self, time: np.ndarray) -> np.ndarray:
+        return at_risk(time, self.stop, self.start)
+
+    def take(self, subject: np.ndarray) -> "Episodes":
+        first = np.searchsorted(self.subject, subject)
+        owner, row = expand(first, np.searchsorted(self.subject, subject, side="right") - first)
+        return Episodes(owner, self.start[row], self.stop[row], self.outcome[row])
+
+    def until(self, end: np.ndarray, outcome: np.ndarray) -> "Episodes":
+        """As they would be if each subject's follow-up had this end, whether that is earlier or later."""
+        kept = self.first | (self.start < end[self.subject])
+        subject = self.subject[kept]
+        last = np.diff(subject, append=len(end)) > 0
+        stop = np.where(last, end[subject], self.stop[kept])
+        return Episodes(subject, self.start[kept], stop, np.where(last, outcome[subject], self.outcome[kept]))
 
 
 @dataclass(frozen=True)
@@ -24,12 +101,9 @@ class Cohort:
     subjects: pd.DataFrame  # (subject, column): the covariates that never change within a subject
     visits: pd.DataFrame  # (visit, column): time, and the covariates that do change
     subject: np.ndarray  # (visit,): position in ids
-    y: np.ndarray  # (visit, marker): NaN where missing
-    trials: np.ndarray  # (visit, marker): 1 but for a binomial marker
     source: np.ndarray  # (visit,): position in the user's table; -1 for a row made from event_data
-    entry: np.ndarray  # (subject,): 0 without delayed entry
-    stop: np.ndarray  # (subject,): the time of the event or censoring; 0 without an event model
-    cause: np.ndarray  # (subject,): 0 if censored, else 1 + position in Event.causes
+    measurements: tuple[Measurements, ...]  # for each marker
+    episodes: tuple[Episodes, ...]  # for each event. The last is the one that ends follow-up
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -39,9 +113,47 @@ class Cohort:
         """Subject i's visits are ``start[i] : start[i + 1]``."""
         return np.searchsorted(self.subject, np.arange(len(self) + 1))
 
-    def at_risk(self, time: np.ndarray) -> np.ndarray:
-        """The number who entered before each time and were still followed at it."""
-        return np.searchsorted(np.sort(self.entry), time) - np.searchsorted(np.sort(self.stop), time)
+    @cached_property
+    def measured(self) -> np.ndarray:
+        """(visit, marker): whether it was."""
+        measured = np.zeros((len(self.subject), len(self.measurements)), bool)
+        for k, own in enumerate(self.measurements):
+            measured[own.visit, k] = True
+        return measured
+
+    def wide(self) -> Wide:
+        wide = Wide(np.full(self.measured.shape, np.nan), np.ones(self.measured.shape))
+        for k, own in enumerate(self.measurements):
+            wide.y[own.visit, k] = own.y
+            wide.trials[own.visit, k] = own.trials
+        return wide
+
+    @cached_property
+    def entry(self) -> np.ndarray:
+        """When each subject's follow-up begins. Without an event model this is 0, and so are the next two."""
+        return self._follow_up.start[self._follow_up.first]
+
+    @cached_property
+    def stop(self) -> np.ndarray:
+        """When it ends."""
+        return self._follow_up.stop[self._follow_up.last]
+
+    @cached_property
+    def cause(self) -> np.ndarray:
+        """How it ends: 0 if censored, else 1 + position in Event.causes."""
+        return self._follow_up.outcome[self._follow_up.last]
+
+    @cached_property
+    def _follow_up(self) -> Episodes:
+        return self.episodes[-1] if self.episodes else Episodes.one_each(np.zeros(len(self)), np.zeros(len(self)))
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        return self.wide().y
+
+    @cached_property
+    def trials(self) -> np.ndarray:
+        return self.wide().trials
 
     def frame(self, visit: np.ndarray | None = None) -> pd.DataFrame:
         """Every covariate at the given visits, or at all of them."""
@@ -78,9 +190,7 @@ class Cohort:
             ids=self.ids[subject],
             subjects=self.subjects.take(subject).reset_index(drop=True),
             subject=owner,
-            entry=self.entry[subject],
-            stop=self.stop[subject],
-            cause=self.cause[subject],
+            episodes=tuple(own.take(subject) for own in self.episodes),
         )
 
     def repeat(self, count: int) -> "Cohort":
@@ -93,10 +203,13 @@ class Cohort:
             self,
             visits=self.visits.take(visit).reset_index(drop=True),
             subject=self.subject[visit],
-            y=self.y[visit],
-            trials=self.trials[visit],
             source=self.source[visit],
+            measurements=tuple(own.at(visit) for own in self.measurements),
         )
+
+    def with_times(self, time_column: str, time: np.ndarray) -> "Cohort":
+        """The same visits at other times, in the same order."""
+        return replace(self, visits=self.visits.assign(**{time_column: time}))
 
     def _join(self, subject: np.ndarray, visit: np.ndarray, varying: list[str]) -> pd.DataFrame:
         columns = {name: values.array.take(subject) for name, values in self.subjects.items()}

@@ -47,7 +47,7 @@ class Table:
 
     title: str  # the argument's name, for messages
     frame: Any
-    places: dict[str, list[int]]  # where each name is among the columns; index levels count from -1 down
+    positions: dict[str, list[int]]  # where each name is among the columns; index levels count from -1 down
     rows: np.ndarray
     reading: Reading
 
@@ -55,20 +55,20 @@ class Table:
     def of(cls, frame: Any, title: str, reading: Reading | None = None) -> "Table":
         if not isinstance(frame, pd.DataFrame) and not hasattr(type(frame), "get_columns"):
             raise DataError(f"{title} must be a pandas or polars DataFrame, not {type(frame).__name__}.")
-        places: dict[str, list[int]] = {}
+        positions: dict[str, list[int]] = {}
         for position, name in enumerate(frame.columns):
-            places.setdefault(_header(name), []).append(position)
+            positions.setdefault(_header(name), []).append(position)
         if isinstance(frame, pd.DataFrame):
             for level, name in enumerate(frame.index.names):
                 if name is not None:
-                    places.setdefault(_header(name), [-1 - level])
-        return cls(title, frame, places, np.arange(len(frame)), reading or Reading())
+                    positions.setdefault(_header(name), [-1 - level])
+        return cls(title, frame, positions, np.arange(len(frame)), reading or Reading())
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __contains__(self, name: str) -> bool:
-        return _header(name) in self.places
+        return _header(name) in self.positions
 
     def take(self, keep: np.ndarray) -> "Table":
         return replace(self, rows=self.rows[keep])
@@ -76,7 +76,7 @@ class Table:
     def raw(self, name: str) -> pd.Series:
         if name not in self:
             raise absent(name, [self])
-        position, *others = self.places[_header(name)]
+        position, *others = self.positions[_header(name)]
         if others:
             raise DataError(f"{self.title} has {len(others) + 1} columns called {name!r}. Keep one.")
         if not isinstance(self.frame, pd.DataFrame):
@@ -152,7 +152,7 @@ class Table:
 
 def absent(name: str, tables: Sequence[Table]) -> DataError:
     """The error for a column that no table has."""
-    names = [known for table in tables for known in table.places]
+    names = [known for table in tables for known in table.positions]
     hint = suggest(name, names) or f" The columns are {few(names, 12)}."
     if any(re.search("[;\t|,]", known) and name in known for known in names):
         hint = f" The header was read as {few(names, 2)}: give the file's separator when reading it, such as sep=';'."

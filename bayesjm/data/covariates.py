@@ -13,7 +13,7 @@ from bayesjm.labels import few
 
 
 @dataclass(frozen=True)
-class Rows:
+class KeyedTable:
     """A table, and for each of its rows the subject's position among the ids."""
 
     table: Table
@@ -29,7 +29,7 @@ class Covariate:
     levels: list[str] | None
 
     @classmethod
-    def read(cls, name: str, role: Role, visits: Rows, subjects: Rows | None, ids: pd.Index) -> "Covariate":
+    def read(cls, name: str, role: Role, visits: KeyedTable, subjects: KeyedTable | None, ids: pd.Index) -> "Covariate":
         """Where both tables have the column they must agree, and the subject's value fills gaps in its visits."""
         by_visit = np.full(len(visits.subject), np.nan)
         by_subject = np.full(len(ids), np.nan)

@@ -18,7 +18,7 @@ _FINE = 0.05  # a response is finely measured if two rows share a value less oft
 
 def could_repeat(cohort: Cohort) -> bool:
     """Whether some subject has two rows with the same time and covariates, which might then agree by chance."""
-    return bool(_occasions(cohort)[~np.isnan(cohort.y).all(axis=1)].duplicated().any())
+    return bool(_occasions(cohort)[cohort.measured.any(axis=1)].duplicated().any())
 
 
 def check_copies(cohort: Cohort, table: Table, timed: bool) -> None:
@@ -56,11 +56,11 @@ def _distinct_rows(cohort: Cohort) -> pd.DataFrame:
         {
             "subject": cohort.subject,
             "occasion": codes(_occasions(cohort)),
-            "response": codes(pd.DataFrame(np.hstack([cohort.y, cohort.trials]))),
+            "response": codes(pd.DataFrame(np.hstack(cohort.wide()))),
             "position": cohort.source,
         }
     )
-    measured = rows[~np.isnan(cohort.y).all(axis=1)]
+    measured = rows[cohort.measured.any(axis=1)]
     return measured.groupby(["subject", "occasion", "response"], as_index=False)["position"].agg(
         copies="size", position="max"
     )

@@ -86,12 +86,12 @@ def _is_far(code: float, rest: np.ndarray, subjects: int) -> bool:
 
 def _is_heaped(code: float, rest: np.ndarray, subjects: pd.Series) -> bool:
     """Whether far more subjects have the code than any value near it."""
-    place = int(np.searchsorted(rest, code))
+    position = int(np.searchsorted(rest, code))
     if code == -9 or set(label(abs(code))) != {"9"} or len(rest) < 4 * _NEIGHBOURS:
         return False
-    if code == 99 and place == len(rest):  # the ceiling of a percentile or of an age
+    if code == 99 and position == len(rest):  # the ceiling of a percentile or of an age
         return False
-    neighbours = rest[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
+    neighbours = rest[max(position - _NEIGHBOURS, 0) : position + _NEIGHBOURS]
     return bool(subjects[code] > 5 * subjects.loc[neighbours].max())
 
 

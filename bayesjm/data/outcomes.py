@@ -30,6 +30,7 @@ _EXPECTED = {
 class Response:
     formula: MarkerFormula
     family: str
+    link: str
     support: Support
     max_count: float
 

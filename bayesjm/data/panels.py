@@ -58,10 +58,10 @@ class Spans:
             def distance(time: np.ndarray, owner: np.ndarray, switch: Switch = switch) -> np.ndarray:
                 return switch(cohort.at(subject[owner.astype(int)], time_column, np.maximum(time - lag, origin)))
 
-            spans = spans._cut_at_zeros(distance)
+            spans = spans.cut_at_zeros(distance)
         return spans
 
-    def _cut_at_zeros(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> "Spans":
+    def cut_at_zeros(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> "Spans":
         inset = 1e-9 * (self.hi - self.lo)  # at the very end, a covariate may already have its next value
         lo = self.lo + inset
         hi = self.hi - inset

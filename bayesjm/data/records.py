@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesjm.data.cohort import Cohort
+from bayesjm.data.cohort import Cohort, Episodes, Wide
 from bayesjm.data.columns import Table, absent, refuse_near_duplicates, sort_labels
-from bayesjm.data.covariates import Covariate, Rows
+from bayesjm.data.covariates import Covariate, KeyedTable
 from bayesjm.data.duplicates import check_copies
 from bayesjm.data.ids import as_index, read_ids, which
 from bayesjm.data.outcomes import Response, Survival
@@ -106,7 +106,7 @@ def _responses(plan: Plan, data: Table) -> tuple[np.ndarray, np.ndarray]:
 
 def _join(
     plan: Plan, data: Table, answered: np.ndarray, event_data: Table | None
-) -> tuple[pd.Index, Rows, Rows | None, int]:
+) -> tuple[pd.Index, KeyedTable, KeyedTable | None, int]:
     """The sorted ids, the rows of each table that have one, and the number of rows dropped for want of one."""
     own = read_ids(data, plan.group)
     nameless = own.isna() & (answered | (event_data is None))
@@ -115,7 +115,7 @@ def _join(
     if event_data is None:
         labels = pd.Index(sort_labels(own.categories), dtype=str)
         subject = np.append(labels.get_indexer(own.categories), -1)[own.codes]
-        visits = Rows(data.take(subject >= 0), subject[subject >= 0])
+        visits = KeyedTable(data.take(subject >= 0), subject[subject >= 0])
         return as_index(list(labels), plan.group, data), visits, None, int(nameless.sum())
     listed = read_ids(event_data, plan.group)
     if listed.isna().any():
@@ -139,16 +139,16 @@ def _join(
             f"({plan.group} {few(unknown, quote=False)}); its ids are {few(labels, 3, quote=False)}. "
             f"Add them, or remove their visits from {data.title}."
         )
-    return ids, Rows(data.take(subject >= 0), subject[subject >= 0]), Rows(event_data, position), dropped
+    return ids, KeyedTable(data.take(subject >= 0), subject[subject >= 0]), KeyedTable(event_data, position), dropped
 
 
-def _outcome(plan: Plan, ids: pd.Index, visits: Rows, subjects: Rows | None) -> dict[str, Covariate]:
+def _outcome(plan: Plan, ids: pd.Index, visits: KeyedTable, subjects: KeyedTable | None) -> dict[str, Covariate]:
     """The columns of Surv(). The visits may use one of their names for something else, such as the time."""
     columns = {}
     for name, role in plan.survival.roles.items() if plan.survival else ():
         if subjects is not None and name in subjects.table:
             nothing = np.zeros(0, np.intp)
-            columns[name] = Covariate.read(name, role, Rows(visits.table.take(nothing), nothing), subjects, ids)
+            columns[name] = Covariate.read(name, role, KeyedTable(visits.table.take(nothing), nothing), subjects, ids)
             continue
         columns[name] = Covariate.read(name, role, visits, None, ids)
         if (changing := columns[name].changes(visits.subject, np.ones(len(visits.subject), bool))).size:
@@ -160,7 +160,7 @@ def _outcome(plan: Plan, ids: pd.Index, visits: Rows, subjects: Rows | None) -> 
 
 
 def _select(
-    plan: Plan, ids: pd.Index, visits: Rows, subjects: Rows | None, y: np.ndarray, trials: np.ndarray
+    plan: Plan, ids: pd.Index, visits: KeyedTable, subjects: KeyedTable | None, y: np.ndarray, trials: np.ndarray
 ) -> tuple[Cohort, int, int]:
     """The cohort, and the numbers of rows and of subjects dropped for a missing value."""
     subject = visits.subject
@@ -251,12 +251,9 @@ def _select(
         subjects=pd.DataFrame(by_subject, index=pd.RangeIndex(complete.sum())),
         visits=pd.DataFrame(by_visit, index=pd.RangeIndex(len(order))),
         subject=(np.cumsum(complete) - 1)[subject[order]],
-        y=y[order],
-        trials=trials[order],
         source=source[order],
-        entry=entry[complete],
-        stop=stop[complete],
-        cause=cause[complete],
+        measurements=Wide(y[order], trials[order]).measurements(),
+        episodes=(Episodes.one_each(entry[complete], stop[complete], cause[complete]),) if plan.survival else (),
     )
     return cohort, *dropped
 

@@ -6,16 +6,18 @@ from scipy import stats
 
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.ids import which
+from bayesjm.data.kaplan_meier import at_risk
 from bayesjm.errors import DataError
 from bayesjm.formula.parse import EventFormula
 from bayesjm.labels import few
-from bayesjm.spec.landmark import snap
 
 _CALENDAR = 20  # lengths of follow-up: a time 0 further back than this is that of a calendar, not a birth or an onset
 _FEWEST_AT_RISK = 10  # for a step of the Nelson-Aalen estimate to be of use
 _STRAYS = 0.02  # the share of times that may be slips
 _FAR_BEFORE = 5  # lengths of follow-up from the other times
 _FAR_AFTER = 50  # survival times can have a long tail
+_SINGLE_PRECISION = float(np.finfo(np.float32).eps)
+_ARITHMETIC = 1e-6  # of the follow-up: what a difference such as age - age at entry may lose
 
 
 def weibull_time_zero(cohort: Cohort) -> float:
@@ -55,10 +57,10 @@ def check_entry(cohort: Cohort, time: str, formula: EventFormula) -> None:
 def _events_before_first_visits(first_visit: np.ndarray, stop: np.ndarray, failed: np.ndarray) -> float:
     """How many would be expected, at the Nelson-Aalen hazard of those who had been seen by then."""
     times = stop[failed & (stop > first_visit)]
-    seen_by_then = np.searchsorted(np.sort(first_visit), times)
-    at_risk = seen_by_then - np.searchsorted(np.sort(stop), times)
-    enough = at_risk >= _FEWEST_AT_RISK
-    return float(np.sum((len(stop) - seen_by_then[enough]) / at_risk[enough]))
+    unseen = at_risk(times, first_visit)
+    followed = at_risk(times, stop, first_visit)
+    enough = followed >= _FEWEST_AT_RISK
+    return float(np.sum(unseen[enough] / followed[enough]))
 
 
 def check_strays(cohort: Cohort, time: str, formula: EventFormula) -> None:
@@ -79,6 +81,15 @@ def check_strays(cohort: Cohort, time: str, formula: EventFormula) -> None:
                 f"{name!r} is {few(values[far], 3)} for {which(cohort.ids, subject[far])}, though nearly all follow-up "
                 f"lies between {entry:g} and {stop:g}. Correct it, or pass check_units=False if it is right."
             )
+
+
+def snap(times: np.ndarray, mark: float | np.ndarray, duration: float) -> np.ndarray:
+    """Put `mark` in place of the times that differ from it only by rounding, so that all comparisons can be exact.
+
+    Either may have been stored in single precision. At the calendar year 2020 the allowance is two hours.
+    """
+    tolerance = _SINGLE_PRECISION * np.abs(mark) + _ARITHMETIC * duration
+    return np.where(np.abs(times - mark) <= tolerance, mark, times)
 
 
 def snap_to_stop(time: np.ndarray, subject: np.ndarray, stop: np.ndarray, duration: float) -> np.ndarray:

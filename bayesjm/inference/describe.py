@@ -53,7 +53,7 @@ def units(likelihood: Likelihood) -> dict[Key, str]:
 
 def counts(likelihood: Likelihood, cohort: Cohort) -> list[str]:
     subjects = f"{len(cohort):,} subjects"
-    if unseen := len(cohort) - len(np.unique(cohort.subject[~np.isnan(cohort.y).all(axis=1)])):
+    if unseen := len(cohort) - len(np.unique(cohort.subject[cohort.measured.any(axis=1)])):
         subjects += f", {unseen:,} of them with no measurement"
     return [subjects, *(line for process in likelihood.processes for line in process.counts(cohort))]
 

@@ -1,12 +1,13 @@
 """A marker's process: responses from a family, whose linear predictor is η = offset + X β + Z b_i + intercepts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesjm.data.cohort import Cohort
+from bayesjm.data.cohort import Cohort, Measurements
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.blocks import Block, Term, cluster_term, pack
 from bayesjm.likelihood.families import FAMILIES, LINKS, Family
@@ -68,12 +69,11 @@ class MarkerProcess(Process):
         return terms
 
     def blocks(self, cohort: Cohort) -> list[Block]:
-        visit = np.flatnonzero(~np.isnan(cohort.y[:, self.position]))
-        y = cohort.y[visit, self.position]
-        n = cohort.trials[visit, self.position]
+        own = cohort.measurements[self.position]
         code = self.family.codes[self.marker.link]
-        offset, terms = self.predictor(cohort.frame(visit))
-        return [Block(code, self.auxiliary, cohort.subject[visit], y, n, offset, terms, self.family.constant(y, n))]
+        offset, terms = self.predictor(cohort.frame(own.visit))
+        constant = self.family.constant(own.y, own.trials)
+        return [Block(code, self.auxiliary, cohort.subject[own.visit], own.y, own.trials, offset, terms, constant)]
 
     def rows(self, cohort: Cohort) -> Rows:
         """Those of this marker alone."""
@@ -84,12 +84,13 @@ class MarkerProcess(Process):
         given = [np.broadcast_to(values, eta.shape) for values in (trials, *parameters)]
         return self.family.draw(rng, self.inverse_link(eta), *given)
 
-    def simulate(self, cohort: Cohort, thetas: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def simulate(self, cohort: Cohort, thetas: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> Measurements:
         """A new response for each of the cohort's. The rows of `thetas` serve equal runs of subjects."""
         rows = self.rows(cohort)
         replicate = rows.subject // (len(cohort) // len(thetas))
         parameters = [values[replicate] for values in self.family_parameters(thetas)]
-        return self.draw(linear_predictor(rows, thetas, b), rows.n, parameters, rng)
+        own = cohort.measurements[self.position]
+        return replace(own, y=self.draw(linear_predictor(rows, thetas, b), own.trials, parameters, rng))
 
     def residuals(
         self,
@@ -119,11 +120,11 @@ class MarkerProcess(Process):
 
         Uncentred covariates, their interactions and their powers then get priors as weak as centred ones would.
         """
-        visit = np.flatnonzero(~np.isnan(cohort.y[:, self.position]))
-        frame = cohort.frame(visit)
+        own = cohort.measurements[self.position]
+        frame = cohort.frame(own.visit)
         matrix = self.marker.fixed.matrix(frame)
         offset = self.marker.offset.matrix(frame).sum(axis=1)
-        working, location = self._working(cohort.y[visit, self.position], cohort.trials[visit, self.position], offset)
+        working, location = self._working(own.y, own.trials, offset)
         beta = regress(working[:, None], matrix)[:, 0]
         spread = self._spread(working) or 1.0
         residual_spread = self._spread(working - matrix @ beta) or spread
@@ -177,7 +178,7 @@ class MarkerProcess(Process):
         return [marker.formula, f"  {marker.family}, with {mean} = {' + '.join(terms)}"]
 
     def counts(self, cohort: Cohort) -> list[str]:
-        return [f"{np.count_nonzero(~np.isnan(cohort.y[:, self.position])):,} rows of {self.name}"]
+        return [f"{len(cohort.measurements[self.position].y):,} rows of {self.name}"]
 
     def describe_prior(self, parameter: Parameter, prior: Prior, parent: str) -> tuple[str, str]:
         if parent:  # a level's name may be a subject's, so it is not shown

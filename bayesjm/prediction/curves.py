@@ -8,7 +8,7 @@ from numpy.polynomial import legendre
 from scipy import sparse
 
 from bayesjm import parallel
-from bayesjm.data.cohort import Cohort
+from bayesjm.data.cohort import Cohort, Episodes
 from bayesjm.inference.posterior import CHUNK
 from bayesjm.likelihood.event.cumulative_hazard import CumulativeHazard
 from bayesjm.likelihood.event.process import PANELS
@@ -31,7 +31,7 @@ class Curves:
         self.causes = len(likelihood.hazard.causes)
         everyone = np.arange(self.subjects)
         ones = np.ones(self.subjects)
-        spans = likelihood.hazard.panels(cohort, everyone, start * ones, times.max() * ones)
+        spans = likelihood.hazard.panels(cohort, Episodes.one_each(start * ones, times.max() * ones))
         spans = spans.cut(cuts(likelihood, start, times))
         nodes = likelihood.hazard.nodes(spans)
         self.hazard = CumulativeHazard(likelihood.hazard, cohort, everyone, nodes)

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from bayesjm import memory
 from bayesjm.data.cohort import Cohort
+from bayesjm.data.time_axis import snap
 from bayesjm.errors import DataError
 from bayesjm.inference.intervals import require_probability, summarise, tidy
 from bayesjm.inference.posterior import CHUNK, Posterior
@@ -22,7 +23,6 @@ from bayesjm.prediction.history import history_draws
 from bayesjm.prediction.landmark import GRID, read_horizon, read_start, read_subjects, read_times
 from bayesjm.prediction.predictor import Predictor, choose_markers
 from bayesjm.prediction.records import count_measurements
-from bayesjm.spec.landmark import snap
 
 _BYTES_A_ROW = 200  # of a table, while it is put together
 _MOST_DRAWN = 6  # subjects in a plot
@@ -161,8 +161,7 @@ def _on_grid(cohort: Cohort, time_column: str, times: np.ndarray) -> Cohort:
     """The same subjects with a visit at each of the times, where covariates hold their last value."""
     subject = np.repeat(np.arange(len(cohort)), len(times))
     visits = cohort.at(subject, time_column, np.tile(times, len(cohort)))[list(cohort.visits)]
-    ones = np.ones((len(subject), cohort.y.shape[1]))
-    return replace(cohort, visits=visits, subject=subject, y=ones * np.nan, trials=ones, source=np.arange(len(ones)))
+    return replace(cohort.keep_visits(subject[:0]), visits=visits, subject=subject, source=np.arange(len(subject)))
 
 
 def _keys(cohort: Cohort, time_column: str, marker: str) -> pd.DataFrame:

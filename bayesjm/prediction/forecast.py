@@ -93,7 +93,7 @@ def _without_visits(spec: Spec, new: Any, rows: Cohort, landmark: float | None) 
     if spec.event is None or landmark is None or landmark <= spec.event.origin or not len(rows):
         return replace(rows.keep_visits(first[:0]), subjects=rows.frame(first))
     table = Table.of(new, "new").take(rows.source[first])
-    baseline = pd.DataFrame({name: table.raw(name) for name, at in table.places.items() if len(at) == 1})
+    baseline = pd.DataFrame({name: table.raw(name) for name, at in table.positions.items() if len(at) == 1})
     try:
         cohort = read_history(spec, None, baseline.drop(columns=spec.time, errors="ignore"), landmark=landmark)
     except DataError as error:

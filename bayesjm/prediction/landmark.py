@@ -1,6 +1,5 @@
 """What a question about risk concerns: a landmark, the times after it, and the subjects who are at risk then."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,14 @@ from bayesjm import memory
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.columns import Table
 from bayesjm.data.ids import match_ids, read_ids, which
+from bayesjm.data.time_axis import snap
 from bayesjm.errors import DataError, warn
 from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
 from bayesjm.prediction.records import had_event, read_tables, recognise, refuse_events
-from bayesjm.spec.landmark import read_landmark, require_on_axis, snap
+from bayesjm.spec.landmark import read_landmark, require_on_axis
 from bayesjm.spec.model import Event
+from bayesjm.spec.new_data import event_free_until
 
 GRID = 41  # times in a curve, unless they are given
 _BYTES_A_TERM = 64  # of the hazard at one node, while its rows are built
@@ -128,7 +129,7 @@ def up_to(posterior: Posterior, cohort: Cohort, landmark: float) -> Cohort:
     event = posterior.likelihood.hazard.event
     time_column = str(posterior.spec.time)
     time = snap(cohort.visits[time_column].to_numpy(), landmark, event.duration)
-    known = replace(cohort, visits=cohort.visits.assign(**{time_column: time}))
+    known = cohort.with_times(time_column, time)
     known = known.keep_visits(np.flatnonzero(time <= landmark))
     varying = [name for name in known.visits if name in event.varying]
     if varying and (unseen := np.flatnonzero(np.diff(known.start) == 0)).size:
@@ -136,5 +137,4 @@ def up_to(posterior: Posterior, cohort: Cohort, landmark: float) -> Cohort:
             f"The hazard needs {varying[0]!r}, which changes over time, but {which(cohort.ids, unseen)} had no visit "
             f"by {landmark:g}. Choose a later landmark, or leave them out."
         )
-    entry = np.full(len(cohort), event.origin)
-    return replace(known, entry=entry, stop=np.maximum(entry, landmark), cause=np.zeros(len(cohort), np.intp))
+    return event_free_until(posterior.spec, known, landmark)

@@ -8,10 +8,11 @@ import pandas as pd
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.columns import Table
 from bayesjm.data.ids import which
+from bayesjm.data.time_axis import snap
 from bayesjm.errors import DataError
 from bayesjm.inference.posterior import Posterior
 from bayesjm.prediction import units
-from bayesjm.spec.landmark import read_landmark, snap
+from bayesjm.spec.landmark import read_landmark
 from bayesjm.spec.new_data import read_history
 from bayesjm.spec.options import flag
 

@@ -70,7 +70,7 @@ class Attendance:
         self.cohort = cohort
         self.schedule = schedule = Schedule(spec, cohort, column)
         self.scales = Scales.of(cohort, schedule)
-        measured = ~np.isnan(cohort.y[schedule.visit])
+        measured = cohort.measured[schedule.visit]
         # Whether a rarer marker is measured may depend on a commoner one's reading at the same visit.
         self.order = np.argsort(-measured.sum(axis=0), kind="stable")
         real_rows = np.array([schedule.last_rows(schedule.window, schedule.subject, each) for each in measured.T])
@@ -109,7 +109,7 @@ class Attendance:
         return PotentialVisits.of(self.spec, self.cohort, self.schedule, self.faces, self.choices[self.order[0]].chance)
 
     def follow(self, potential: Cohort, rng: np.random.Generator) -> tuple[Cohort, np.ndarray]:
-        """Take copies of the potential visits, with responses, and blank the responses that are not measured.
+        """Take copies of the potential visits, with responses, and drop the responses that are not measured.
 
         Also returns the censoring times, which are NaN where they do not follow the history.
         """
@@ -132,8 +132,9 @@ class Attendance:
                 history.record(k, j, who, self.potential.clock[rows[who]], readings[k][copy * size + rows[who]])
             if self.censoring and self.censoring_depends:
                 censoring = np.fmin(censoring, self.censoring.draw(j, self._censoring_terms(history, j), rng))
-        measured = attends[:, np.tile(self.potential.window, copies), potential.subject].T
-        return replace(potential, y=np.where(measured, potential.y, np.nan)), censoring
+        measured = attends[:, np.tile(self.potential.window, copies), potential.subject]
+        kept = tuple(own.keep(measured[k, own.visit]) for k, own in enumerate(potential.measurements))
+        return replace(potential, measurements=kept), censoring
 
     @cached_property
     def _luck(self) -> list[Luck]:

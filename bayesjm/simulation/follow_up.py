@@ -18,10 +18,12 @@ def until(cohort: Cohort, time_column: str, stop: np.ndarray, cause: np.ndarray)
     missed = time > stop[cohort.subject]
     # One who fails before any visit still needs values for the covariates that change: the first visit's.
     needed = (np.diff(cohort.subject, prepend=-1) > 0) & (len(cohort.visits.columns) > 1)
-    kept = np.flatnonzero(~missed | needed)
-    result = cohort.keep_visits(kept)
-    visits = result.visits.assign(**{time_column: np.minimum(time, stop[cohort.subject])[kept]})
-    return replace(result, visits=visits, y=np.where(missed[kept, None], np.nan, result.y), stop=stop, cause=cause)
+    cohort = replace(
+        cohort.with_times(time_column, np.minimum(time, stop[cohort.subject])),
+        measurements=tuple(own.keep(~missed[own.visit]) for own in cohort.measurements),
+        episodes=(cohort.episodes[-1].until(stop, cause),),
+    )
+    return cohort.keep_visits(np.flatnonzero(~missed | needed))
 
 
 class FollowUp:
@@ -55,11 +57,9 @@ class FollowUp:
         pattern = np.append(real, rng.integers(np.minimum(first + 1, last), last + 1))
         visit = np.append(real, last)
         order = np.argsort(visit, kind="stable")
-        result = observed.keep_visits(visit[order])
-        visits = result.visits.assign(**{self.time_column: np.append(time, new_time)[order]})
-        y = observed.y[pattern[order]]
-        trials = observed.trials[pattern[order]]
-        return until(replace(result, visits=visits, y=y, trials=trials), self.time_column, stop, cause)
+        result = observed.keep_visits(visit[order]).with_times(self.time_column, np.append(time, new_time)[order])
+        result = replace(result, measurements=tuple(own.at(pattern[order]) for own in observed.measurements))
+        return until(result, self.time_column, stop, cause)
 
     def _further_visits(
         self, observed: Cohort, time: np.ndarray, stop: np.ndarray, rng: np.random.Generator

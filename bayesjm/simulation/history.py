@@ -27,8 +27,8 @@ class Scales:
     @classmethod
     def of(cls, cohort: Cohort, schedule: Schedule) -> "Scales":
         normal_scores = []
-        for values in (cohort.y / cohort.trials.clip(min=1)).T:
-            values = np.sort(values[~np.isnan(values)])
+        for own in cohort.measurements:
+            values = np.sort(own.values)
             knots = np.unique(np.quantile(values, np.r_[0, _QUANTILES, 1], method="nearest"))
             mid_rank = (np.searchsorted(values, knots, "left") + np.searchsorted(values, knots, "right")) / 2
             normal_scores.append((knots, special.ndtri(mid_rank / len(values))))
@@ -39,7 +39,9 @@ class Scales:
 
         Readings that are repeated at one time have no order, so each stands for their mean.
         """
-        scores = np.interp(cohort.y[:, marker] / cohort.trials[:, marker].clip(min=1), *self.normal_scores[marker])
+        own = cohort.measurements[marker]
+        scores = np.full(len(cohort.subject), np.nan)
+        scores[own.visit] = np.interp(own.values, *self.normal_scores[marker])
         if not self.schedule.has_repeats:
             return scores
         occasion = [cohort.subject, cohort.visits[self.schedule.column].to_numpy()]

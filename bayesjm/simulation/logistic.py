@@ -35,12 +35,12 @@ class Logistic:
             return cls(coefficients[: len(windows)], coefficients[len(windows) :])
 
         def log_posterior(coefficients: np.ndarray) -> float:
-            return model(coefficients)._log_likelihood(windows) - precision @ coefficients**2 / 2
+            return model(coefficients).log_likelihood(windows) - precision @ coefficients**2 / 2
 
         coefficients = np.zeros(len(precision))
         best = log_posterior(coefficients)
         for _ in range(_STEPS):
-            score, information = model(coefficients)._derivatives(windows, len(prior_sd))
+            score, information = model(coefficients).derivatives(windows, len(prior_sd))
             score -= precision * coefficients
             step = np.linalg.solve(information + np.diag(precision), score)
             if score @ step < 1e-3:
@@ -56,7 +56,7 @@ class Logistic:
 
     def score_tests(self, windows: Sequence[Decisions], prior_sd: np.ndarray) -> np.ndarray:
         """For each term that is not in the model, the z statistic for adding it alone."""
-        score, information = self._derivatives(windows, len(windows[0].terms))
+        score, information = self.derivatives(windows, len(windows[0].terms))
         precision = _precision(len(windows), prior_sd)
         old = len(precision)
         cross = information[:old, old:]
@@ -68,13 +68,13 @@ class Logistic:
     def _logit(self, window: int, terms: np.ndarray) -> np.ndarray:
         return self.intercepts[window] + self.slopes @ terms[: len(self.slopes)]
 
-    def _log_likelihood(self, windows: Sequence[Decisions]) -> float:
+    def log_likelihood(self, windows: Sequence[Decisions]) -> float:
         return sum(
             each.weight @ special.log_expit(np.where(each.outcome, 1, -1) * self._logit(j, each.terms))
             for j, each in enumerate(windows)
         )
 
-    def _derivatives(self, windows: Sequence[Decisions], terms: int) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, windows: Sequence[Decisions], terms: int) -> tuple[np.ndarray, np.ndarray]:
         """The score and the information of the intercepts, and then of the slopes of so many terms."""
         count = len(windows)
         score = np.zeros(count + terms)

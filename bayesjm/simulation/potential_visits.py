@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesjm.data.cohort import Cohort, expand
+from bayesjm.data.cohort import Cohort, Wide, expand
 from bayesjm.simulation.schedule import Schedule
-from bayesjm.spec.model import Marker, Spec
+from bayesjm.spec.model import Spec
 
 _REJECTION_ROUNDS = 20
 
@@ -43,7 +43,7 @@ class PotentialVisits:
         subject = subject[order]
         borrowed = order >= real
         window = real_window[model]
-        measured = ~np.isnan(cohort.y)
+        measured = cohort.measured
 
         def fill(values: pd.Series, valid: np.ndarray, own: bool) -> pd.Series:
             """A borrowed visit keeps the lender's value, or holds the subject's `own` last one."""
@@ -58,11 +58,11 @@ class PotentialVisits:
             elif spec.event and name in spec.event.varying:  # the path that the hazard reads must stay as it is
                 visits[name] = fill(values, np.ones(real, bool), own=True)
             else:
-                used = measured[:, [name in _variables(marker) for marker in spec.markers]].any(axis=1)
+                used = measured[:, [name in marker.variables for marker in spec.markers]].any(axis=1)
                 visits[name] = fill(values, used, _stays_with_subject(values, used, schedule))
         trials = [
             fill(pd.Series(values), used, _stays_with_subject(pd.Series(values), used, schedule))
-            for values, used in zip(cohort.trials.T, measured.T, strict=True)
+            for values, used in zip(cohort.wide().trials.T, measured.T, strict=True)
         ]
 
         possible = measured[model]
@@ -70,14 +70,13 @@ class PotentialVisits:
         for k, marker in enumerate(spec.markers):
             absent = faces[k] & (schedule.last_rows(window, subject, possible[:, k]) < 0) & (last_of_window >= 0)
             possible[last_of_window[absent], k] = True
-            fixed = [name for name in cohort.subjects if name in _variables(marker)]
+            fixed = [name for name in cohort.subjects if name in marker.variables]
             possible[:, k] &= cohort.subjects[fixed].notna().all(axis=1).to_numpy()[subject]
         potential = replace(
             cohort,
             visits=visits,
             subject=subject,
-            y=np.where(possible, 0.0, np.nan),
-            trials=np.column_stack(trials),
+            measurements=Wide(np.where(possible, 0.0, np.nan), np.column_stack(trials)).measurements(),
             source=np.where(borrowed, -1, cohort.source[model]),
         )
         last_rows = np.array([schedule.last_rows(window, subject, each) for each in possible.T])
@@ -114,11 +113,6 @@ def _borrow(schedule: Schedule, chance: np.ndarray) -> tuple[np.ndarray, np.ndar
     loan = np.concatenate(loans)
     owner, lent = expand(first[loan], size[loan])
     return np.concatenate(borrowers)[owner], lent
-
-
-def _variables(marker: Marker) -> set[str]:
-    names = {name for design in (*marker.designs, marker.offset) for name in design.variables}
-    return names.union(*(cluster.variables for cluster in marker.clusters))
 
 
 def _stays_with_subject(values: pd.Series, valid: np.ndarray, schedule: Schedule) -> bool:

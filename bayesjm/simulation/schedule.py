@@ -38,7 +38,7 @@ class Schedule:
         self.column = column
         self.subjects = len(cohort)
         time = cohort.visits[column].to_numpy()
-        visit = np.flatnonzero(~np.isnan(cohort.y).all(axis=1))
+        visit = np.flatnonzero(cohort.measured.any(axis=1))
         self.visit = visit[np.lexsort([time[visit], cohort.subject[visit]])]  # those with a response, in order of time
         self.subject = cohort.subject[self.visit]
         time = time[self.visit]

@@ -62,10 +62,8 @@ class Simulator:
         return self.event_times.draw(copies, thetas, b, self.follow_up.censoring_times(copies, rng), rng)
 
     def _with_responses(self, cohort: Cohort, thetas: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> Cohort:
-        y = cohort.y.copy()
-        for marker, own in zip(self.likelihood.markers, y.T, strict=True):
-            own[~np.isnan(own)] = marker.simulate(cohort, thetas, b, rng)
-        return replace(cohort, y=y)
+        drawn = tuple(marker.simulate(cohort, thetas, b, rng) for marker in self.likelihood.markers)
+        return replace(cohort, measurements=drawn)
 
     def _records_by_history(
         self, attendance: Attendance, thetas: np.ndarray, b: np.ndarray, rng: np.random.Generator
@@ -81,7 +79,7 @@ class Simulator:
             records = until(records, str(spec.time), *self.event_times.draw(copies, thetas, b, censoring, rng))
             if spec.event.varying:  # a visit with no response still says when a covariate of the hazard changed
                 return records
-        return records.keep_visits(np.flatnonzero(~np.isnan(records.y).all(axis=1)))
+        return records.keep_visits(np.flatnonzero(records.measured.any(axis=1)))
 
     def _effects(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         distribution = self.likelihood.distribution(theta)

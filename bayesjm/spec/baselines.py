@@ -24,6 +24,7 @@ class Baseline(ABC):
     # A parametric one is a formula in the time since `time_zero`, where it may be infinite. It has no inner knots, and
     # its coefficients are in the summary.
     parametric: ClassVar[bool] = False
+    smooth: ClassVar[bool] = False  # whether it needs more knots to follow a sharp change in the hazard
     positive: ClassVar[tuple[str, ...]] = ()  # the terms that are above 0
 
     @property
@@ -64,6 +65,7 @@ class Piecewise(Baseline):
 
 class Spline(Baseline):
     wording = "a penalised cubic spline"
+    smooth = True
 
     @property
     def terms(self) -> tuple[str, ...]:

@@ -1,34 +1,107 @@
 """The event's part of a specification."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesjm.data import time_axis
+from bayesjm.data.binding import bind_event
 from bayesjm.data.cohort import Cohort
-from bayesjm.data.outcomes import Survival
-from bayesjm.data.time_axis import weibull_time_zero
+from bayesjm.data.columns import Table
+from bayesjm.data.outcomes import Survival, status_codes
 from bayesjm.errors import DataError, FormulaError
 from bayesjm.formula.encoding import Design, Grouping
-from bayesjm.formula.parse import EventFormula, MarkerFormula
+from bayesjm.formula.parse import EventFormula, MarkerFormula, parse_event
 from bayesjm.formula.syntax import CATEGORIES, column
 from bayesjm.formula.terms import Terms
 from bayesjm.labels import few
+from bayesjm.spec import options
 from bayesjm.spec.aliasing import without_aliased
 from bayesjm.spec.associations import ASSOCIATIONS
-from bayesjm.spec.baselines import BASELINES, Spline
-from bayesjm.spec.identify import check_rank
+from bayesjm.spec.baselines import BASELINES
+from bayesjm.spec.held import check_first_values, check_functions_of_time
+from bayesjm.spec.identify import check_links, check_rank
 from bayesjm.spec.knots import baseline_knots
-from bayesjm.spec.model import Association, Event, HazardLink, Marker
+from bayesjm.spec.model import Association, Event, HazardLink, Marker, Spec
 
 MAX_STRATA = 100
 
 
-def check_hazard_terms(
-    event: EventFormula, markers: Sequence[MarkerFormula], links: list[tuple[int, Association]], time: str
-) -> None:
+type Links = list[tuple[int, Association]]  # each with its marker's position
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventOptions:
+    """The event's arguments of ``bayesjm.joint``, not yet checked. Without a formula there is no event."""
+
+    formula: str | None = None
+    data: Any = None
+    association: Any = "value"
+    baseline: str = "spline"
+    knots: Any = None
+    hazard_nodes: int = 4
+    causes: Any = None
+    censored: Any = None
+    held: Any = ()
+    check_units: bool = True
+
+
+def read_event(
+    given: EventOptions, tables: list[Table], markers: Sequence[MarkerFormula], time: str
+) -> tuple[Survival | None, Links]:
+    """Check the event's formula and options."""
+    if given.formula is None:
+        others = {"event_data": given.data, "knots": given.knots, "causes": given.causes, "censored": given.censored}
+        if needless := [name for name, value in others.items() if value is not None]:
+            raise FormulaError(f"{needless[0]}= needs an event formula.")
+        return None, []
+    survival = options.read_causes(bind_event(parse_event(given.formula), tables), given.causes, given.censored)
+    links = options.read_associations(given.association, [marker.name for marker in markers])
+    baseline = BASELINES[options.choice("baseline", given.baseline, list(BASELINES))]
+    if baseline.parametric and given.knots is not None:
+        choices = " or ".join(repr(name) for name, kind in BASELINES.items() if not kind.parametric)
+        raise FormulaError(f"A {baseline.wording} baseline has no knots. Leave knots= out, or choose {choices}.")
+    options.whole("hazard_nodes", given.hazard_nodes, 1, options.MAX_NODES)
+    _check_terms(survival.formula, markers, links, time)
+    return survival, links
+
+
+def with_event(
+    spec: Spec,
+    cohort: Cohort,
+    given: EventOptions,
+    survival: Survival,
+    links: Links,
+    tables: list[Table],
+    covariates: frozenset[str],
+) -> Spec:
+    """Add the event to the markers' specification. The hazard reads the `covariates`, itself or through a marker."""
+    time = str(spec.time)
+    if options.flag("check_units", given.check_units):
+        time_axis.check_strays(cohort, time, survival.formula)
+        time_axis.check_units(cohort, time, survival.formula.stop.label)
+    event = replace(
+        _train(given, survival, links, cohort, time),
+        codes=status_codes(survival, tables[::-1]),
+        varying=tuple(name for name in cohort.visits if name in covariates),
+        time_zero=time_axis.weibull_time_zero(cohort),
+    )
+    spec = replace(spec, event=event)
+    time_axis.check_entry(cohort, time, survival.formula)
+    held = options.read_held(given.held)
+    if unknown := [name for name in held if name not in covariates]:
+        raise FormulaError(f"held names {few(unknown)}, which is not a covariate that the hazard reads.")
+    check_functions_of_time(event, cohort, time, held)
+    check_first_values(event, cohort, time)
+    check_trajectories([spec.markers[k] for k in event.followed], cohort, time)
+    check_links(spec, event, cohort)
+    return spec
+
+
+def _check_terms(event: EventFormula, markers: Sequence[MarkerFormula], links: Links, time: str) -> None:
     """What the formulas alone rule out."""
     factors = list(event.terms.factors)
     for product in event.terms.products:
@@ -37,7 +110,8 @@ def check_hazard_terms(
     if time in event.strata:
         raise FormulaError(f"strata() needs a column that is fixed for each subject, not {time!r}.")
     used = {*event.strata, *(name for factor in factors for name in factor.variables)}
-    if both := [name for name in event.variables if name in used and name != time and name not in _entry(event)]:
+    allowed = {time, *(event.entry.variables if event.entry else ())}  # age at entry may also be a covariate
+    if both := [name for name in event.variables if name in used - allowed]:
         raise FormulaError(f"{few(both)} is on both sides of {event.text!r}.")
     for k, link in links:
         marker = markers[k]
@@ -54,18 +128,12 @@ def check_hazard_terms(
             )
 
 
-def build_event(
-    survival: Survival,
-    links: list[tuple[int, Association]],
-    cohort: Cohort,
-    time: str,
-    baseline: str,
-    knots: Any,
-    nodes: int,
-) -> Event:
+def _train(given: EventOptions, survival: Survival, links: Links, cohort: Cohort, time: str) -> Event:
+    """The event's designs and knots, learned from the cohort."""
+    (episodes,) = cohort.episodes
     formula = survival.formula
     causes = survival.causes or (formula.status.variables[0],)
-    events = np.bincount(cohort.cause, minlength=len(causes) + 1)[1:]
+    events = np.bincount(episodes.outcome, minlength=len(causes) + 1)[1:]
     if not events.all():
         what = f"of cause {causes[np.argmin(events)]!r} " if survival.causes else ""
         raise DataError(f"There are no events {what}in {formula.status.label!r}. Check how the status is coded.")
@@ -81,7 +149,7 @@ def build_event(
             at = np.append(at, np.maximum(cohort.visits[time], points[0]))
         return cohort.just_before(subject, time, at)
 
-    points = baseline_knots(knots, cohort, spline=BASELINES[baseline] is Spline)
+    points = baseline_knots(given.knots, episodes, smooth=BASELINES[given.baseline].smooth)
 
     def without_intercept(terms: Terms, where: str, strata: Grouping | None = None) -> Design:
         frame = training([name for factor in terms.factors for name in factor.variables])
@@ -110,11 +178,9 @@ def build_event(
     if strata is not None and len(strata.levels) > MAX_STRATA:
         raise DataError(f"strata({strata.name}) has {len(strata.levels)} levels; the limit is {MAX_STRATA}.")
     covariates = without_intercept(formula.terms, "the event", strata)
-    tied = []
-    for k, link in links:
-        tied.append(HazardLink(k, link, modifier(link.by) if link.by else None))
-    event = Event(formula.text, causes, covariates, strata, tuple(tied), baseline, points, nodes, survival.censored)
-    return replace(event, time_zero=weibull_time_zero(cohort))
+    tied = tuple(HazardLink(k, link, modifier(link.by) if link.by else None) for k, link in links)
+    nodes = int(given.hazard_nodes)
+    return Event(formula.text, causes, covariates, strata, tied, given.baseline, points, nodes, survival.censored)
 
 
 def check_trajectories(markers: Sequence[Marker], cohort: Cohort, time: str) -> None:
@@ -130,8 +196,3 @@ def check_trajectories(markers: Sequence[Marker], cohort: Cohort, time: str) -> 
                     design.matrix(frame)
         except DataError as error:
             raise DataError(f"The hazard needs {marker.name!r} for every subject at all times, but {error}") from None
-
-
-def _entry(event: EventFormula) -> tuple[str, ...]:
-    """Age at entry may be both the entry time and a covariate."""
-    return () if event.entry is None else event.entry.variables

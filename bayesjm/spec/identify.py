@@ -9,7 +9,7 @@ from scipy import linalg
 from bayesjm.data.cohort import Cohort
 from bayesjm.errors import DataError, FormulaError
 from bayesjm.labels import few
-from bayesjm.spec.model import Spec
+from bayesjm.spec.model import Event, Spec
 
 TOLERANCE = 1e-7  # of a column's length, as in R's lm
 _PROBES = 300  # subjects
@@ -46,14 +46,12 @@ def check_rank(matrix: np.ndarray, names: Sequence[str], where: str) -> None:
         )
 
 
-def check_links(spec: Spec, cohort: Cohort) -> None:
+def check_links(spec: Spec, event: Event, cohort: Cohort) -> None:
     """Each association must tell subjects apart in a way that the covariates and the other associations do not.
 
     The associations are read as the likelihood reads them, for made-up coefficients and effects, on a grid of times. A
     function of time alone belongs to the baseline hazard, so the mean at each time is removed.
     """
-    if (event := spec.event) is None:
-        return
     rng = np.random.default_rng(0)
     subject = np.tile(np.linspace(0, len(cohort) - 1, _PROBES).round().astype(np.intp), len(_GRID))
     time = np.repeat(event.origin + event.duration * _GRID, _PROBES)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesjm.data.cohort import Cohort
+from bayesjm.data.cohort import Episodes
 from bayesjm.errors import DataError, FormulaError
 from bayesjm.labels import few
 from bayesjm.spec.options import whole
@@ -25,13 +25,13 @@ _SHARP_DEVIANCE = 18.0
 _WIDEST_STEP = 4.0  # between the widths of neighbouring intervals, once there is such a change
 
 
-def baseline_knots(knots: Any, cohort: Cohort, spline: bool) -> tuple[float, ...]:
+def baseline_knots(knots: Any, episodes: Episodes, smooth: bool) -> tuple[float, ...]:
     """From the earliest entry to the last follow-up, with those between placed by the events unless they are given."""
-    origin = float(cohort.entry.min())
-    last = float(cohort.stop.max())
+    origin = float(episodes.start.min())
+    last = float(episodes.stop.max())
     if pd.api.types.is_list_like(knots):
         return origin, *_given(list(knots), origin, last), last
-    events = cohort.stop[cohort.cause > 0]
+    events = episodes.stop[episodes.outcome > 0]
     if knots is None:
         intervals = int(np.clip(len(events) // EVENTS_PER_INTERVAL, 1, _USUAL_INTERVALS))
     else:
@@ -44,7 +44,7 @@ def baseline_knots(knots: Any, cohort: Cohort, spline: bool) -> tuple[float, ...
             "intervals. Ask for fewer, or list the knots."
         )
     points = [origin, *ends.tolist()]
-    return tuple(_refine(points, cohort) if knots is None and spline else points)
+    return tuple(_refine(points, episodes) if knots is None and smooth else points)
 
 
 def _given(interior: list[Any], origin: float, last: float) -> list[float]:
@@ -57,9 +57,9 @@ def _given(interior: list[Any], origin: float, last: float) -> list[float]:
     return [float(knot) for knot in interior]
 
 
-def _refine(knots: list[float], cohort: Cohort) -> list[float]:
+def _refine(knots: list[float], episodes: Episodes) -> list[float]:
     """Add knots where a cause's crude hazard changes too sharply for a cubic, as it does after an operation."""
-    crude = [_CrudeHazard(cohort, cause) for cause in np.unique(cohort.cause[cohort.cause > 0])]
+    crude = [_CrudeHazard(episodes, cause) for cause in np.unique(episodes.outcome[episodes.outcome > 0])]
     refined = list(knots)
     while len(refined) <= _MOST_DEFAULT_INTERVALS:
         deviance, time = max(hazard.sharpest_change(lo, hi) for hazard in crude for lo, hi in pairwise(refined))
@@ -89,10 +89,10 @@ def _graded(knots: list[float]) -> list[float]:
 class _CrudeHazard:
     """One cause's events over the time at risk."""
 
-    def __init__(self, cohort: Cohort, cause: int) -> None:
-        self.events = np.sort(cohort.stop[cohort.cause == cause])
-        self.times = np.union1d(cohort.entry, cohort.stop)
-        at_risk = cohort.at_risk(self.times[1:])
+    def __init__(self, episodes: Episodes, cause: int) -> None:
+        self.events = np.sort(episodes.stop[episodes.outcome == cause])
+        self.times = np.union1d(episodes.start, episodes.stop)
+        at_risk = episodes.at_risk(self.times[1:])
         self.exposure = np.append(0, np.cumsum(at_risk * np.diff(self.times)))  # up to each of the times
 
     def sharpest_change(self, lo: float, hi: float) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""A user's times on the model's axis: which are allowed, and which are equal but for rounding."""
+"""A user's times on the model's axis, and which of them are allowed."""
 
 import math
 import numbers
@@ -11,17 +11,6 @@ from bayesjm.spec.model import Event, Spec
 
 _FARTHEST = 100  # follow-ups after the origin: a later time can only be a slip of the unit
 _BEFORE_ORIGIN = 0.01  # of the follow-up: a time this close before the earliest entry stands for it
-_SINGLE_PRECISION = float(np.finfo(np.float32).eps)
-_ARITHMETIC = 1e-6  # of the follow-up: what a difference such as age - age at entry may lose
-
-
-def snap(times: np.ndarray, mark: float | np.ndarray, duration: float) -> np.ndarray:
-    """Put `mark` in place of the times that differ from it only by rounding, so that all comparisons can be exact.
-
-    Either may have been stored in single precision. At the calendar year 2020 the allowance is two hours.
-    """
-    tolerance = _SINGLE_PRECISION * np.abs(mark) + _ARITHMETIC * duration
-    return np.where(np.abs(times - mark) <= tolerance, mark, times)
 
 
 def read_landmark(spec: Spec, landmark: Any) -> float:

@@ -58,6 +58,16 @@ class Marker:
         """Those of its trajectory: the fixed one, and then the random ones."""
         return self.fixed, *self.random
 
+    @property
+    def covariates(self) -> frozenset[str]:
+        """The columns that its designs and its offset read."""
+        return frozenset(name for design in (*self.designs, self.offset) for name in design.variables)
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """Its covariates, and the columns of its further factors."""
+        return self.covariates.union(*(factor.variables for factor in self.clusters))
+
 
 @dataclass(frozen=True)
 class HazardLink:

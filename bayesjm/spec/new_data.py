@@ -1,28 +1,26 @@
 """Tables that a fitted model has not seen: rows to predict, and the histories of new subjects."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesjm.data.cohort import Cohort
+from bayesjm.data.cohort import Cohort, Episodes, Measurements
 from bayesjm.data.columns import Table, absent, recode, sort_labels
 from bayesjm.data.ids import as_index, match_ids, read_ids
 from bayesjm.data.outcomes import Response, Survival
 from bayesjm.data.records import Plan, assemble, canonical_order
+from bayesjm.data.time_axis import snap
 from bayesjm.errors import DataError
 from bayesjm.formula.evaluate import Role, Values, evaluate
 from bayesjm.formula.parse import parse_event, parse_marker
 from bayesjm.labels import few, fold
 from bayesjm.spec.event import check_trajectories
 from bayesjm.spec.held import check_first_values
-from bayesjm.spec.landmark import read_landmark, snap
+from bayesjm.spec.landmark import read_landmark
 from bayesjm.spec.model import Marker, Spec
-from bayesjm.spec.tables import to_tables
-
-__all__ = ["match_ids", "read_history", "read_rows", "to_tables"]
 
 
 def read_rows(
@@ -41,9 +39,9 @@ def read_rows(
     """
     table = Table.of(new, "new", spec.reading)
     chosen = [spec.markers[k] for k in markers]
-    required = {name for marker in chosen for name in _design_variables(marker)}
+    required = {name for marker in chosen for name in marker.covariates}
     columns: dict[str, Values] = {}
-    for name in sorted(required.union(*map(_cluster_variables, chosen))):
+    for name in sorted({name for marker in chosen for name in marker.variables}):
         if name in table:
             columns[name] = table.read(name, _role(spec, name))
         elif known is not None and name in known.subjects and name not in spec.varying and spec.group in table:
@@ -76,6 +74,7 @@ def read_rows(
     order = canonical_order(subject, time, [*codes.values(), *trials.T])
     first = order[np.searchsorted(subject[order], np.arange(len(ids)))]
     fixed = [name for name, own in codes.items() if name != spec.time and np.array_equal(own, own[first][subject])]
+    asked = np.arange(len(table) if need_trials else 0)  # the rows at which a response is to be drawn
     cohort = Cohort(
         ids=ids,
         subjects=pd.DataFrame({name: columns[name][first] for name in fixed}, index=pd.RangeIndex(len(ids))),
@@ -83,14 +82,11 @@ def read_rows(
             {name: values[order] for name, values in columns.items() if name not in fixed}, index=range(len(table))
         ),
         subject=subject[order],
-        y=np.full(trials.shape, np.nan),
-        trials=trials[order],
         source=order,
-        entry=np.full(len(ids), _origin(spec)),
-        stop=np.full(len(ids), _origin(spec)),
-        cause=np.zeros(len(ids), np.intp),
+        measurements=tuple(Measurements(asked, np.full(len(asked), np.nan), own[order[asked]]) for own in trials.T),
+        episodes=(),
     )
-    cohort = _with_fitted_levels(spec, cohort)
+    cohort = _with_fitted_levels(spec, event_free_until(spec, cohort, _origin(spec)))
     for marker in chosen:
         _check_designs(marker, cohort.frame())
     return cohort
@@ -122,9 +118,13 @@ def read_history(
         time = np.where(cohort.source < 0, _origin(spec), cohort.visits[spec.time])
         if landmark is not None:
             time = np.minimum(snap(time, landmark, duration), landmark)
-        cohort = _followed_until(spec, replace(cohort, visits=cohort.visits.assign(**{spec.time: time})), landmark)
-    for k, marker in enumerate(spec.markers):
-        _check_designs(marker, cohort.frame(np.flatnonzero(~np.isnan(cohort.y[:, k]))))
+        last_visit = np.full(len(cohort), -np.inf)
+        np.maximum.at(last_visit, cohort.subject, time)
+        cohort = event_free_until(
+            spec, cohort.with_times(spec.time, time), last_visit if landmark is None else landmark
+        )
+    for marker, own in zip(spec.markers, cohort.measurements, strict=True):
+        _check_designs(marker, cohort.frame(own.visit))
     if spec.event is not None and spec.time is not None and len(cohort):
         frame = cohort.at(np.arange(len(cohort)), spec.time, cohort.stop)
         for design in spec.event.designs:
@@ -145,40 +145,31 @@ def _span(times: np.ndarray) -> float:
     return 0.0 if np.isnan(times).all() else float(np.nanmax(times) - np.nanmin(times))
 
 
-def _followed_until(spec: Spec, cohort: Cohort, landmark: float | None) -> Cohort:
-    """With no event from the origin to the landmark, or without one to each subject's last visit."""
-    entry = np.full(len(cohort), _origin(spec))
-    if landmark is not None:
-        return replace(cohort, entry=entry, stop=np.maximum(entry, landmark))
-    stop = entry.copy()
-    np.maximum.at(stop, cohort.subject, cohort.visits[spec.time].to_numpy())
-    return replace(cohort, entry=entry, stop=stop)
+def event_free_until(spec: Spec, cohort: Cohort, time: float | np.ndarray) -> Cohort:
+    """The same subjects, at risk from the origin to the time and with no event."""
+    if spec.event is None:
+        return cohort
+    origin = np.full(len(cohort), spec.event.origin)
+    return replace(cohort, episodes=(Episodes.one_each(origin, np.maximum(origin, time)),))
 
 
 def _plan(spec: Spec, outcomes: bool) -> Plan:
-    responses = tuple(Response(parse_marker(m.formula), m.family, m.support, m.max_count) for m in spec.markers)
-    needs = tuple(frozenset(_design_variables(m) | _cluster_variables(m)) - {str(spec.time)} for m in spec.markers)
+    responses = tuple(Response(parse_marker(m.formula), m.family, m.link, m.support, m.max_count) for m in spec.markers)
+    needs = tuple(m.variables - {str(spec.time)} for m in spec.markers)
     hazard: set[str] = set()
     survival = None
     if (event := spec.event) is not None:
         for part in (*event.designs, event.strata):
             hazard.update(part.variables if part else ())
         for marker in (spec.markers[k] for k in event.followed):
-            hazard.update(*(part.variables for part in marker.designs), _cluster_variables(marker))
+            hazard.update(name for part in marker.designs for name in part.variables)
+            hazard.update(name for factor in marker.clusters for name in factor.variables)
         hazard.discard(str(spec.time))
         if outcomes:
             survival = Survival(parse_event(event.formula), event.causes if event.censored else (), event.censored)
     roles = {name: _role(spec, name) for name in hazard.union(*needs)}
     varying = frozenset(hazard.intersection(spec.varying))
     return Plan(spec.group, spec.time, responses, needs, frozenset(hazard), roles, survival, False, varying=varying)
-
-
-def _design_variables(marker: Marker) -> set[str]:
-    return {name for design in (marker.fixed, marker.offset, *marker.random) for name in design.variables}
-
-
-def _cluster_variables(marker: Marker) -> set[str]:
-    return {name for cluster in marker.clusters for name in cluster.variables}
 
 
 def _role(spec: Spec, name: str) -> Role:
@@ -204,7 +195,7 @@ def _refuse_missing(table: Table, name: str, values: Values) -> None:
 def _require_markers(plan: Plan, history: Table) -> None:
     """An absent marker counts as not measured. One that is merely spelt otherwise must not, and nor must all."""
     names = {name for response in plan.responses for name in response.roles}
-    others = {fold(name) for name in history.places if name not in names and name not in plan.roles}
+    others = {fold(name) for name in history.positions if name not in names and name not in plan.roles}
     for name in sorted(names):
         if name not in history and fold(name) in others:
             raise absent(name, [history])
@@ -212,7 +203,7 @@ def _require_markers(plan: Plan, history: Table) -> None:
     if not any(name in history for name in needed):
         raise DataError(
             f"history has none of the model's markers: it needs a column {' or '.join(map(repr, needed))}, and has "
-            f"{few(history.places, 12)}. Rename the column. If nothing has been measured yet, add it with missing "
+            f"{few(history.positions, 12)}. Rename the column. If nothing has been measured yet, add it with missing "
             "values, or give the covariates alone as event_data=."
         )
 
@@ -237,7 +228,7 @@ def _trials(marker: Marker, table: Table) -> np.ndarray:
 def _with_fitted_levels(spec: Spec, cohort: Cohort) -> Cohort:
     """Give categoricals the levels of the fit. Only a grouping factor may have new ones."""
     event = spec.event
-    closed = {name for marker in spec.markers for name in _design_variables(marker)}
+    closed = {name for marker in spec.markers for name in marker.covariates}
     closed.update(*(part.variables for part in (event.covariates, event.strata) if part) if event else ())
 
     def convert(frame: pd.DataFrame) -> pd.DataFrame:
@@ -245,7 +236,7 @@ def _with_fitted_levels(spec: Spec, cohort: Cohort) -> Cohort:
         for name, levels in spec.levels:
             if name in frame:
                 values = pd.Categorical(frame[name]).remove_unused_categories()
-                unseen = _unseen(values.categories, levels)
+                unseen = sort_labels(set(values.categories) - set(levels))
                 near = {fold(level) for level in levels}
                 if refused := [level for level in unseen if name in closed or fold(level) in near]:
                     raise DataError(
@@ -256,7 +247,3 @@ def _with_fitted_levels(spec: Spec, cohort: Cohort) -> Cohort:
         return frame
 
     return replace(cohort, subjects=convert(cohort.subjects), visits=convert(cohort.visits))
-
-
-def _unseen(found: Iterable[str], levels: Sequence[str]) -> list[str]:
-    return sort_labels(set(found) - set(levels))

@@ -43,11 +43,12 @@ def to_tables(spec: Spec, cohort: Cohort) -> tuple[pd.DataFrame, pd.DataFrame | 
     """The visits and, for a joint model, the subjects, with responses and outcomes in their original columns."""
     frame = cohort.frame()
     covariates = {name: values.to_numpy() for name, values in frame.items() if values.dtype == float}
+    wide = cohort.wide()
     responses: dict[str, np.ndarray] = {}
     for k, marker in enumerate(spec.markers):
         parts = parse_marker(marker.formula).response
-        y = cohort.y[:, k]
-        for name, values in _solve(parts, [y, cohort.trials[:, k] - y], covariates).items():
+        y = wide.y[:, k]
+        for name, values in _solve(parts, [y, wide.trials[:, k] - y], covariates).items():
             earlier = responses.get(name, values)
             if (np.abs(values - earlier) > 1e-8 * np.abs(earlier)).any():
                 raise FormulaError(f"Cannot write the responses as a table: two markers would each set {name!r}.")

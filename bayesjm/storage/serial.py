@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesjm.data.cohort import Cohort
+from bayesjm.data.cohort import Cohort, Episodes, Wide
 from bayesjm.data.columns import Reading
 from bayesjm.data.outcomes import Support
 from bayesjm.errors import DataError, FormulaError
@@ -290,15 +290,17 @@ def _read_design(saved: Mapping[str, Any]) -> Design:
 def cohort_to_dataset(cohort: Cohort) -> xr.Dataset:
     """Covariates are numbered, with their names and levels in a JSON attribute, since netCDF restricts names."""
     numeric = cohort.ids.dtype.kind in "iu"
+    (episodes,) = cohort.episodes or (Episodes.one_each(cohort.entry, cohort.stop),)
+    wide = cohort.wide()
     variables: dict[str, Any] = {
         "subject_id": ("subject", cohort.ids.to_numpy(dtype=np.int64 if numeric else str)),
-        "entry": ("subject", cohort.entry),
-        "stop": ("subject", cohort.stop),
-        "cause": ("subject", cohort.cause),
+        "entry": ("subject", episodes.start),
+        "stop": ("subject", episodes.stop),
+        "cause": ("subject", episodes.outcome),
         "visit_subject": ("visit", cohort.subject),
         "source": ("visit", cohort.source),
-        "y": (("visit", "marker"), cohort.y),
-        "trials": (("visit", "marker"), cohort.trials),
+        "y": (("visit", "marker"), wide.y),
+        "trials": (("visit", "marker"), wide.trials),
     }
     layout: dict[str, Any] = {"id": cohort.ids.name, "subject": [], "visit": []}
     for dim, frame in (("subject", cohort.subjects), ("visit", cohort.visits)):
@@ -326,22 +328,22 @@ def cohort_from_dataset(saved: xr.Dataset) -> Cohort:
         _check_format(saved.attrs["format"])
         layout = json.loads(saved.attrs["layout"])
         ids = saved["subject_id"].values
+        wide = Wide(read("y", float, "visit", "marker"), read("trials", float, "visit", "marker"))
+        times = read("entry", float, "subject"), read("stop", float, "subject")
+        episodes = Episodes.one_each(*times, read("cause", np.intp, "subject"))
         cohort = Cohort(
             ids=pd.Index(ids, dtype=np.int64 if ids.dtype.kind in "iu" else str, name=layout["id"]),
             subjects=frame("subject"),
             visits=frame("visit"),
             subject=read("visit_subject", np.intp, "visit"),
-            y=read("y", float, "visit", "marker"),
-            trials=read("trials", float, "visit", "marker"),
             source=read("source", np.intp, "visit"),
-            entry=read("entry", float, "subject"),
-            stop=read("stop", float, "subject"),
-            cause=read("cause", np.intp, "subject"),
+            measurements=wide.measurements(),
+            episodes=(episodes,) if np.any(episodes.stop != episodes.start) else (),  # without an event, both are 0
         )
     except DataError:
         raise
     except _DAMAGE as error:
         raise DataError(f"The saved data are damaged: {error!r}.") from error
     in_order = np.all(np.diff(cohort.subject, prepend=0, append=max(len(cohort) - 1, 0)) >= 0)
-    _require(in_order and np.all(cohort.cause >= 0), "the visits' subjects or the causes")
+    _require(in_order and np.all(episodes.outcome >= 0), "the visits' subjects or the causes")
     return cohort

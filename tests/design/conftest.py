@@ -1,3 +1,5 @@
+from dataclasses import fields
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from bayesjm import datasets
 from bayesjm.likelihood.effects.shapes import resolve_distribution
 from bayesjm.likelihood.families import resolve
 from bayesjm.spec.build import read_model
+from bayesjm.spec.event import EventOptions
 
 
 @pytest.fixture
@@ -26,7 +29,8 @@ def glmm():
         names = family if isinstance(family, list) else [family] * len(formulas)
         families = [resolve(name, None) for name in names]
         options |= resolve_distribution(options.get("distribution", "normal"), options.get("components"))
-        return read_model(formulas, event, data, event_data, families=families, **options)
+        own = {field.name: options.pop(field.name) for field in fields(EventOptions) if field.name in options}
+        return read_model(formulas, families, data, EventOptions(formula=event, data=event_data, **own), **options)
 
     return build
 
@@ -55,7 +59,8 @@ def assert_same():
         assert list(map(str, one.ids)) == list(map(str, other.ids))
         pd.testing.assert_frame_equal(one.subjects, other.subjects, check_exact=True)
         pd.testing.assert_frame_equal(one.visits, other.visits, check_exact=True)
-        for field in ("subject", "y", "trials", "entry", "stop", "cause"):
+        for field in ("subject", "entry", "stop", "cause"):
             np.testing.assert_array_equal(getattr(one, field), getattr(other, field), strict=True)
+        np.testing.assert_array_equal(one.wide(), other.wide(), strict=True)
 
     return compare

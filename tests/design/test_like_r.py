@@ -11,7 +11,8 @@ import pytest
 import bayesjm as bj
 from bayesjm.errors import DataError, FormulaError
 from bayesjm.formula.parse import parse_event
-from bayesjm.spec.new_data import read_rows, to_tables
+from bayesjm.spec.new_data import read_rows
+from bayesjm.spec.tables import to_tables
 from bayesjm.storage.serial import spec_from_dict, spec_to_dict
 
 

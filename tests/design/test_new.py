@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bayesjm.data.ids import match_ids
 from bayesjm.errors import DataError, FormulaError
-from bayesjm.spec.new_data import match_ids, read_history, read_rows, to_tables
+from bayesjm.spec.new_data import read_history, read_rows
+from bayesjm.spec.tables import to_tables
 
 
 def test_match_ids():
@@ -136,4 +138,4 @@ def test_left_sides_that_cannot_be_undone(glmm, visits):
             to_tables(*glmm(f"{left} ~ (1 | id)", visits)[:2])
     spec, cohort, _ = glmm("sqrt(bili) ~ (1 | id)", visits)
     with pytest.raises(DataError, match="no value of 'bili'"):
-        to_tables(spec, replace(cohort, y=-cohort.y))
+        to_tables(spec, replace(cohort, measurements=[replace(own, y=-own.y) for own in cohort.measurements]))

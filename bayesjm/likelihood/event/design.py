@@ -57,7 +57,7 @@ class Grid:
         event = process.event
         edges = np.union1d(event.knots, np.linspace(event.origin, event.horizon, 6))
         nodes = whole(edges[:1], edges[-1:]).cut(edges).nodes(4, event.origin)
-        weights = nodes.weight * (cohort.at_risk(nodes.time) / len(cohort) + _LEAST_AT_RISK)
+        weights = nodes.weight * (cohort.episodes[process.position].at_risk(nodes.time) / len(cohort) + _LEAST_AT_RISK)
         return cls(cohort.take(_representatives(process, cohort)), nodes.time, weights / weights.sum())
 
     @property

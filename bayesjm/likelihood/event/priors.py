@@ -35,6 +35,7 @@ def set_event_defaults(process: "EventProcess", cohort: Cohort, defaults: Defaul
     """The markers' defaults must be there already: their starting β gives the mean trajectories."""
     event = process.event
     baseline = process.baseline
+    episodes = cohort.episodes[process.position]
     strata = len(process.causes[0].baselines)
     grid = Grid.of(process, cohort)
     design = grid.design(process, defaults.start)
@@ -44,14 +45,14 @@ def set_event_defaults(process: "EventProcess", cohort: Cohort, defaults: Defaul
     on_covariates = _coefficients(design.associations, np.hstack([shifting, design.covariates]), grid.row_weights)
     on_covariates = on_covariates[sum(free) :]
 
-    subject, time, exposure, _ = process.record_points(cohort, cohort.entry, cohort.stop, 0 * cohort.cause)
+    subject, time, exposure, _ = process.record_points(cohort, episodes)
     at_risk = cohort.just_before(subject, process.time_column, time)
     covariate_scales = scales(np.column_stack([np.ones(len(time)), event.covariates.matrix(at_risk)]), exposure)[1:]
     process.set_effect_defaults(at_risk, defaults, spread=1.0, residual_spread=1.0)
 
     for number, cause in enumerate(process.causes, start=1):
-        events = np.count_nonzero(cohort.cause == number)
-        log_rate = float(np.log((events + 0.5) / np.sum(cohort.stop - cohort.entry)))
+        events = np.count_nonzero(episodes.outcome == number)
+        log_rate = float(np.log((events + 0.5) / np.sum(episodes.stop - episodes.start)))
         priors = [Prior("Normal", (log_rate, 5.0)), *baseline.priors(grid.times, grid.weights)] * strata
         for index, prior in zip(chain(*cause.baselines), priors, strict=True):
             defaults.set(index, prior, start=prior.arguments[0])
@@ -69,7 +70,7 @@ def _set_association(
     process: "EventProcess", link: HazardLink, alpha: list[int], cohort: Cohort, defaults: Defaults
 ) -> None:
     marker = process.spec.markers[link.marker]
-    visits = cohort.frame(np.flatnonzero(~np.isnan(cohort.y[:, link.marker])))
+    visits = cohort.frame(cohort.measurements[link.marker].visit)
     spreads, within_data = link.kind.prior_scale(marker.random, visits, np.mean(cohort.stop - process.event.origin))
     spreads = spreads * defaults.residual_spreads[marker.name]
     by = np.empty((len(cohort), 0))

@@ -5,7 +5,7 @@ nodes, both are rows of a Poisson density: an event is a count of 1 with no expo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesjm.data.cohort import Cohort
+from bayesjm.data.cohort import Cohort, Episodes
 from bayesjm.data.panels import Nodes, Spans, whole
 from bayesjm.kernels.densities import POISSON
 from bayesjm.kernels.rows import Rows
@@ -51,6 +51,8 @@ class Cause:
 
 
 class EventProcess(Process):
+    position = 0  # of its table among a cohort's episodes
+
     def __init__(self, spec: Spec, event: Event, markers: Sequence[MarkerProcess], parameters: Parameters) -> None:
         super().__init__(spec, event.name)
         self.event = event
@@ -138,16 +140,17 @@ class EventProcess(Process):
         return columns, offset
 
     def blocks(self, cohort: Cohort) -> list[Block]:
-        """A block for each cause. Survival counts from the origin: see `Likelihood.entry_rows`."""
-        origin = np.full(len(cohort), self.event.origin)
-        return self._blocks(cohort, *self.record_points(cohort, origin, cohort.stop, cohort.cause))
+        """A block for each cause. A subject's first episode counts from the origin: see `Likelihood.entry_rows`."""
+        episodes = cohort.episodes[self.position]
+        from_origin = replace(episodes, start=np.where(episodes.first, self.event.origin, episodes.start))
+        return self._blocks(cohort, *self.record_points(cohort, from_origin))
 
     def entry_blocks(self, cohort: Cohort) -> list[Block]:
         """Survival from the origin to entry, if anyone enters late."""
         if np.all(cohort.entry <= self.event.origin):
             return []
-        origin = np.full(len(cohort), self.event.origin)
-        return self._blocks(cohort, *self.record_points(cohort, origin, cohort.entry, 0 * cohort.cause))
+        until_entry = Episodes.one_each(np.full(len(cohort), self.event.origin), cohort.entry)
+        return self._blocks(cohort, *self.record_points(cohort, until_entry))
 
     def rows_at(self, cohort: Cohort, subject: np.ndarray, time: np.ndarray) -> Rows:
         """Rows whose η, reshaped to (cause, time), is the log hazard of these subjects, in increasing order."""
@@ -163,32 +166,31 @@ class EventProcess(Process):
         ]
 
     def record_points(
-        self, cohort: Cohort, start: np.ndarray, stop: np.ndarray, cause: np.ndarray
+        self, cohort: Cohort, episodes: Episodes
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The subject, time, weight and outcome of each node of the integral, and of each event, which weighs 0."""
-        failed = np.flatnonzero(cause)
-        nodes = self.nodes(self.panels(cohort, np.arange(len(cohort)), start, stop))
-        nodes, added = nodes.with_ends(failed, stop[failed])
+        failed = np.flatnonzero(episodes.outcome)
+        nodes, added = self.nodes(self.panels(cohort, episodes)).with_ends(failed, episodes.stop[failed])
         outcome = np.zeros(len(nodes.time), int)
-        outcome[added] = cause[failed]
-        return nodes.owner, nodes.time, nodes.weight, outcome
+        outcome[added] = episodes.outcome[failed]
+        return episodes.subject[nodes.owner], nodes.time, nodes.weight, outcome
 
-    def panels(self, cohort: Cohort, subject: np.ndarray, start: np.ndarray, stop: np.ndarray) -> Spans:
-        """Cut each interval where its subject's hazard is not smooth, and wherever it is too long.
+    def panels(self, cohort: Cohort, episodes: Episodes) -> Spans:
+        """Cut each episode where its subject's hazard is not smooth, and wherever it is too long.
 
-        Nobody is at risk before the origin, so that part of an interval is left out.
+        Nobody is at risk before the origin, so that part of an episode is left out.
         """
         event = self.event
         width = event.duration / PANELS
-        beyond = np.arange(event.horizon + width, np.max(stop, initial=event.origin), width)
-        spans = whole(np.maximum(start, event.origin), np.maximum(stop, event.origin))
+        beyond = np.arange(event.horizon + width, np.max(episodes.stop, initial=event.origin), width)
+        spans = whole(np.maximum(episodes.start, event.origin), np.maximum(episodes.stop, event.origin))
         spans = spans.cut(np.union1d(self._breaks, beyond))
         by_lag = {0.0: [event.covariates]}
         for link in event.links:
             if link.kind.follows_marker:
                 by_lag.setdefault(link.association.lag, []).extend(self.spec.markers[link.marker].designs)
         for lag, designs in by_lag.items():
-            spans = spans.cut_at_changes(cohort, subject, self.time_column, designs, event.origin, lag)
+            spans = spans.cut_at_changes(cohort, episodes.subject, self.time_column, designs, event.origin, lag)
         return spans
 
     def nodes(self, spans: Spans) -> Nodes:
@@ -218,12 +220,12 @@ class EventProcess(Process):
         The "cox_snell" residual is the cumulative hazard over the time at risk, and the "martingale" one is the number
         of events less that.
         """
-        everyone = np.arange(len(cohort))
-        nodes = self.nodes(self.panels(cohort, everyone, cohort.entry, cohort.stop))
-        integral = CumulativeHazard(self, cohort, everyone, nodes)
-        expected = np.stack([integral.total(integral.hazards(*draw)) for draw in zip(thetas, b, strict=True)], axis=1)
-        events = cohort.cause == 1 + np.arange(len(self.causes))[:, None, None]
-        return events - expected if kind == "martingale" else expected
+        episodes = cohort.episodes[self.position]
+        integral = CumulativeHazard(self, cohort, episodes.subject, self.nodes(self.panels(cohort, episodes)))
+        values = np.stack([integral.total(integral.hazards(*draw)) for draw in zip(thetas, b, strict=True)], axis=1)
+        if kind == "martingale":
+            values = (episodes.outcome == 1 + np.arange(len(self.causes))[:, None, None]) - values
+        return np.add.reduceat(values, np.flatnonzero(episodes.first), axis=-1)
 
     def set_defaults(self, cohort: Cohort, defaults: Defaults) -> None:
         set_event_defaults(self, cohort, defaults)
@@ -281,7 +283,8 @@ class EventProcess(Process):
         return f"{round(time, decimals):.12g}"
 
     def counts(self, cohort: Cohort) -> list[str]:
-        censored, *events = np.bincount(cohort.cause, minlength=1 + len(self.causes))
+        events = np.bincount(cohort.episodes[self.position].outcome, minlength=1 + len(self.causes))[1:]
+        censored = np.count_nonzero(cohort.cause == 0)
         named = [f"{count:,} events ({cause})" for cause, count in zip(self.event.causes, events, strict=True)]
         lines = [", ".join([*named, f"{censored:,} censored"])]
         if late := np.count_nonzero(cohort.entry > self.event.origin):

@@ -22,15 +22,15 @@ class Brackets(NamedTuple):
 
 
 class EventTimes:
-    """Times between each subject's entry and `end`."""
+    """The first event in each subject's episodes, the last of which is made to stop at `end`."""
 
     def __init__(self, process: EventProcess, cohort: Cohort, end: np.ndarray) -> None:
         self.process = process
-        everyone = np.arange(len(cohort))
-        self.spans = process.panels(cohort, everyone, cohort.entry, end)
+        episodes = cohort.episodes[process.position].until(end, np.zeros(len(end), np.intp))
+        self.spans = process.panels(cohort, episodes)
         self.nodes = nodes = process.nodes(self.spans)
-        self.integral = CumulativeHazard(process, cohort, everyone, nodes)
-        self.first_node = np.searchsorted(nodes.owner, np.arange(len(cohort) + 1))
+        self.integral = CumulativeHazard(process, cohort, episodes.subject, nodes)
+        self.first_node = np.searchsorted(episodes.subject[nodes.owner], np.arange(len(cohort) + 1))
         self.span_start = np.searchsorted(nodes.span, np.arange(len(self.spans.owner)))
         self.elapsed = np.append(0, np.cumsum(nodes.weight))
 
