@@ -91,12 +91,15 @@ def test_an_association_that_adds_nothing_is_refused(kind):
             build("y ~ 1 + (1 | id)", association=kind.name)
 
 
-@pytest.mark.parametrize("association", ["area", "average"])
-def test_identification_sees_what_happens_between_its_probes(association):
-    """Subjects differ only during a short treatment, and the integrals remember it ever after."""
-    pulse = "I(x * (t > 0.98) * (t < 1.02))"
-    model = build(f"y ~ t + {pulse} + (1 | id)", association=["shared", association])
-    assert f"{association}(y)" in str(model)
+def test_an_association_cannot_be_given_twice_with_two_interactions(kind):
+    with pytest.raises(bj.FormulaError, match="given twice. Give it once"):
+        build(association=[bj.Association(kind.name, by="x"), bj.Association(kind.name, by="t")])
+
+
+def test_identification_reads_the_intercepts_of_centres_as_the_likelihood_does():
+    """The value differs from the subject's intercept by that of the centre."""
+    visits = VISITS.assign(centre=VISITS.id % 5)
+    assert "value(y)" in str(build("y ~ t + (1 | id) + (1 | centre)", visits, association=["shared", "value"]))
 
 
 @pytest.mark.parametrize("baseline", BASELINES)

@@ -15,6 +15,7 @@ import pandas as pd
 
 from bayesjm.data.cohort import Cohort, Episodes
 from bayesjm.data.panels import Nodes, Spans, whole
+from bayesjm.errors import FormulaError
 from bayesjm.kernels.densities import POISSON
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.blocks import Block, Term, pack
@@ -59,6 +60,9 @@ class EventProcess(Process):
         self.markers = markers
         self.time_column = str(spec.time)
         self.baseline = event.baseline_hazard
+        plain = [term for link in event.links for term in self._association_terms(link)[0]]
+        if twice := [term for term in plain if plain.count(term) > 1]:
+            raise FormulaError(f"{twice[0]} is given twice. Give it once: with by=, it is in the model by itself too.")
         first = len(parameters)
         self.causes = [self._add_cause(cause, parameters) for cause in event.causes]
         self.indices = range(first, len(parameters))
