@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from bayesjm.data.cohort import Cohort
-from bayesjm.inference.ml.climb import climb
 from bayesjm.inference.ml.space import Space
 from bayesjm.inference.ml.surface import Surface
 from bayesjm.inference.ml.unbounded import is_starved
 from bayesjm.inference.problem import Problem
+from bayesjm.inference.search import climb, starts
 from bayesjm.kernels.integral import Rule
 from bayesjm.likelihood.conditional import rule_for
 from bayesjm.likelihood.likelihood import hazard_error
@@ -111,8 +111,9 @@ def maximise(
     coarse = points < len((rule_for(likelihood) if exact else rough).log_weight)
     with np.errstate(all="ignore"):
         first = replace(surface, rule=rough) if coarse or start is None else surface
-        starts = _starts(problem, space) if start is None else [space.coordinates(start)]
-        best = max((_ascend(first, u, _QUICK) for u in starts), key=lambda found: found.log_likelihood)
+        shape = likelihood.layout.shape if start is None and likelihood.layout.distribution.several_peaks else []
+        tried = starts(space.coordinates(space.start if start is None else start), space.position(shape))
+        best = max((_ascend(first, u, _QUICK) for u in tried), key=lambda found: found.log_likelihood)
         if not best.converged and best.unbounded:
             return best
         if not coarse and (exact or first.rule is not surface.rule):
@@ -133,16 +134,6 @@ def refine(found: Maximum, rule: Rule) -> Maximum:
         x, value, distance = climb(objective, objective(0 * found.u), _QUICK / 4, _STEPS)
     dear = len(surface.problem.rows.y) * len(rule.log_weight) * len(x) > _DEAR
     return Maximum(surface, found.u + found.root @ x, value, distance < _CONVERGED, found.principal if dear else None)
-
-
-def _starts(problem: Problem, space: Space) -> list[np.ndarray]:
-    """A skew normal's likelihood is flat at no skew, and a mixture's has several peaks: try both sides."""
-    layout = problem.likelihood.layout
-    u = space.coordinates(space.start)
-    if not layout.distribution.several_peaks:
-        return [u]
-    places = space.position(layout.shape)
-    return [u, *(u + shift * np.eye(len(u))[place] for place in places for shift in (-2.0, 2.0))]
 
 
 def _ascend(surface: Surface, u: np.ndarray, tolerance: float) -> Maximum:

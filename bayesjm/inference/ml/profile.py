@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import optimize
 
-from bayesjm.inference.ml.climb import climb
 from bayesjm.inference.ml.estimates import Estimates
+from bayesjm.inference.search import climb
 from bayesjm.likelihood.reported import report
 
 type Map = Callable[[np.ndarray], np.ndarray]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesjm.inference.ml.climb import Objective
 from bayesjm.inference.ml.space import Space
 from bayesjm.inference.problem import Problem
+from bayesjm.inference.search import Objective, standardising
 from bayesjm.kernels.integral import Rule
 
 _GRADIENT_STEP = 1e-3  # of first differences, in standard errors
@@ -57,9 +57,7 @@ class Surface:
         """Steps of about a standard error, from the subjects' scores; and the value and the score along them."""
         value, scores = self.scores(u, len(self.problem.cohort))
         scores = scores @ self.space.basis
-        # Directly from the scores: their product would square the condition number of nearly collinear covariates.
-        _, spread, vectors = np.linalg.svd(np.linalg.qr(np.vstack([scores, np.eye(len(u))]), mode="r"))
-        turn = vectors.T / spread
+        turn = standardising(scores)
         return self.space.basis @ turn, value, scores.sum(axis=0) @ turn
 
     def curvature(self, u: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -74,6 +72,7 @@ class Surface:
         for i, j in zip(*np.tril_indices(len(u)), strict=True):
             step = steps[i] + steps[j] * (i != j)
             bends[i, j] = bends[j, i] = (2 * centre - self.value(u + step) - self.value(u - step)) / _CURVATURE_STEP**2
+        # Along e_i + e_j the curvature is H_ii + 2 H_ij + H_jj.
         own = np.diag(bends)
         return (bends - own - own[:, None]) / 2 + np.diag(1.5 * own)
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
 
 from bayesjm.inference.priors import constrain, unconstrain
 from bayesjm.inference.problem import Problem
+from bayesjm.inference.search import climb, standardising, starts
 from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.posterior import Coordinates
 from bayesjm.kernels.priors import NORMAL, STUDENT
@@ -14,6 +14,9 @@ from bayesjm.kernels.whitening import Whitening
 from bayesjm.likelihood.conditional import Conditional, conditional, rule_for
 
 _ROUNDS = 6
+_CLIMB_STEPS = 25
+_TOLERANCE = 0.05  # of the mode, in posterior SDs
+_ROUGH = 1.0  # the same, while peaks are compared
 _STEP = 0.02  # of the finite differences, in rough posterior SDs
 _PARENT_SD = 0.6  # the assumed posterior SD of the log of a hierarchical prior's SD
 
@@ -43,7 +46,7 @@ class Pilot:
         self.parents = np.unique(self.table.parent[self.children])
         self.free = np.setdiff1d(np.arange(len(problem.start)), self.parents)
         with np.errstate(all="ignore"):
-            self.mode = max((self._search(start) for start in self._starts()), key=lambda point: point.log_density)
+            self.mode = self._search(self._start())
         if not np.isfinite(self.mode.log_density):
             raise RuntimeError("The likelihood is not finite at the starting values. Look for extreme data or priors.")
         basis = self._basis(self.mode)
@@ -94,16 +97,15 @@ class Pilot:
         vectors, values, _ = np.linalg.svd(root / sd)
         return Coordinates(centre, np.ascontiguousarray(sd * (vectors * values) @ vectors.T), information, pull)
 
-    def _starts(self) -> list[np.ndarray]:
-        """A skew normal's likelihood is flat at no skew, and a mixture's has several peaks: try both sides."""
+    def _start(self) -> Point:
+        """If there may be several peaks, the highest that a rough climb from each side finds."""
         layout = self.problem.likelihood.layout
         u = unconstrain(self.problem.likelihood, self.table, self.problem.start)
-        starts = [u]
-        if layout.distribution.several_peaks:
-            for shift in (-2.0, 2.0):
-                starts.append(u.copy())
-                starts[-1][layout.shape.start] += shift
-        return starts
+        if not layout.distribution.several_peaks:
+            return self.evaluate(u)
+        points = map(self.evaluate, starts(u, layout.shape))
+        peaks = (self._climb(point, self._basis(point), _ROUGH) for point in points)
+        return max(peaks, key=lambda point: point.log_density)
 
     def _prior_sd(self, theta: np.ndarray) -> np.ndarray:
         """Roughly, on the unconstrained scale."""
@@ -115,12 +117,9 @@ class Pilot:
         """Directions of about one posterior SD each, from the spread of the subjects' scores."""
         basis = np.diag(self._prior_sd(point.theta))[:, self.free]
         scores = np.nan_to_num(self.evaluate(point.u, len(self.problem.cohort)).scores @ basis)
-        scores -= scores.mean(axis=0)
-        values, vectors = np.linalg.eigh(scores.T @ scores)
-        return basis @ (vectors / np.sqrt(1 + np.maximum(values, 0)))
+        return basis @ standardising(scores - scores.mean(axis=0))
 
-    def _search(self, u: np.ndarray) -> Point:
-        point = self.evaluate(u)
+    def _search(self, point: Point) -> Point:
         for turn in range(_ROUNDS):
             basis = self._basis(point)
             if turn in (1, 2) and len(self.parents):
@@ -132,20 +131,18 @@ class Pilot:
                 break
         return point
 
-    def _climb(self, start: Point, basis: np.ndarray) -> Point:
+    def _climb(self, start: Point, basis: np.ndarray, tolerance: float = _TOLERANCE) -> Point:
         best = start
 
         def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal best
-            point = self.evaluate(start.u + basis @ step) if step.any() else start
+            point = self.evaluate(start.u + basis @ step)
             if point.log_density > best.log_density:
                 best = point
-            if not np.isfinite(point.log_density):
-                return 1e6, np.zeros_like(step)
-            return start.log_density - point.log_density, -point.gradient @ basis
+            return point.log_density, point.gradient @ basis
 
-        options = {"maxiter": 25, "gtol": 0.03, "ftol": 0, "maxls": 8, "maxcor": 25}
-        optimize.minimize(objective, np.zeros(basis.shape[1]), jac=True, method="L-BFGS-B", options=options)
+        local = self.problem.likelihood.layout.distribution.several_peaks
+        climb(objective, (start.log_density, start.gradient @ basis), tolerance, _CLIMB_STEPS, local=local)
         return best
 
     def _update_parents(self, point: Point, basis: np.ndarray) -> np.ndarray:

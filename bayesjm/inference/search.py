@@ -1,9 +1,6 @@
-"""BFGS for a log-likelihood, in coordinates where one unit is about one standard error.
+"""The search for a mode, of the likelihood or of the posterior: where to start, in what coordinates, and the climb."""
 
-SciPy's line searches stall when the gradient is not quite that of the objective, as a score by quadrature is not.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -14,10 +11,32 @@ _REACH = 3.0  # of one step, unless the start was far off: a wild one lands wher
 _NOISE = 0.02  # a loss in the objective that the error of quadrature can explain
 
 
+def starts(u: np.ndarray, shape: Iterable[int]) -> list[np.ndarray]:
+    """`u`, and both sides of it along the given coordinates of the shape of b_i's distribution.
+
+    A skew normal's likelihood is flat at no skew, and a mixture's has several peaks.
+    """
+    return [u, *(u + shift * np.eye(len(u))[index] for index in shape for shift in (-2.0, 2.0))]
+
+
+def standardising(scores: np.ndarray) -> np.ndarray:
+    """Steps of about one standard error: T with T'(I + S'S) T = I, for the (subject, coordinate) scores S.
+
+    S'S estimates the information, and I keeps a step within one of the present units. With [S; I] = Q U D V', T is
+    V D⁻¹. Forming S'S would square the condition number of nearly collinear covariates.
+    """
+    _, spread, vectors = np.linalg.svd(np.linalg.qr(np.vstack([scores, np.eye(scores.shape[1])]), mode="r"))
+    return vectors.T / spread
+
+
 def climb(
-    objective: Objective, first: tuple[float, np.ndarray], tolerance: float, steps: int
+    objective: Objective, first: tuple[float, np.ndarray], tolerance: float, steps: int, *, local: bool = False
 ) -> tuple[np.ndarray, float, float]:
-    """From 0, where the objective and its gradient are `first`: the best point, its value and the distance left."""
+    """BFGS from 0, where the objective and its gradient are `first`: the best point, its value and the distance left.
+
+    One unit should be about one standard error. SciPy's line searches stall when the gradient is not quite that of
+    the objective, as a score by quadrature is not. A `local` climb begins with short steps, to stay on its own peak.
+    """
     value, gradient = first
     x = np.zeros(len(gradient))
     inverse = np.eye(len(gradient))
@@ -25,14 +44,14 @@ def climb(
         if _distance(gradient, inverse) < tolerance:
             break
         step = inverse @ gradient
-        reach = max(_REACH, 2 * np.linalg.norm(first[1]), 2 * np.linalg.norm(x))
-        found = _search(objective, x, value, gradient, step * min(1, reach / np.linalg.norm(step)))
+        reach = max(_REACH, 0 if local else 2 * np.linalg.norm(first[1]), 2 * np.linalg.norm(x))
+        found = _line_search(objective, x, value, gradient, step * min(1, reach / np.linalg.norm(step)))
         if found is None:
             break
         step, value, new_gradient = found
         change = gradient - new_gradient
         curvature = step @ change
-        if curvature > 1e-10 * (step @ step):
+        if curvature > 1e-10 * (step @ step):  # H ← (I - s y' / s'y) H (I - y s' / s'y) + s s' / s'y
             projection = np.eye(len(x)) - np.outer(step, change) / curvature
             inverse = projection @ inverse @ projection.T + np.outer(step, step) / curvature
         else:  # leaving a saddle: stride out
@@ -43,10 +62,11 @@ def climb(
 
 
 def _distance(gradient: np.ndarray, inverse: np.ndarray) -> float:
+    """The length √(g'Hg) of Newton's step in standard errors, or a tenth of |g| if H has shrunk too far."""
     return float(np.sqrt(max(gradient @ inverse @ gradient, 0.01 * gradient @ gradient)))
 
 
-def _search(
+def _line_search(
     objective: Objective, x: np.ndarray, value: float, gradient: np.ndarray, step: np.ndarray
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     """Backtrack until the value rises or, near the top, until the slope has flattened."""
