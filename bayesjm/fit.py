@@ -541,8 +541,9 @@ class Fit:
         fits = {"this": self._posterior}
         if versus is not None:
             fits["versus"] = posterior_of(versus, f"versus must be another fit, not {type(versus).__name__}.")
-        options = Options(leave_out, folds, replicates, draws, ci_prob, progressbar, check_units)
-        return assess(fits, history, event_data, read_start(self._posterior, landmark), horizon, options, random_seed)
+        landmark = read_start(self._posterior, landmark)
+        options = Options(landmark, horizon, leave_out, folds, replicates, draws, ci_prob, progressbar, check_units)
+        return assess(fits, history, event_data, options, random_seed)
 
     def baseline_hazard(
         self,
@@ -797,7 +798,7 @@ class Fit:
             ArviZ's result: ``elpd``, ``se``, ``p``, and ``elpd_i`` and ``pareto_k`` by id. It also has ``refitted``,
             the ids whose k is shown as 0 for that reason, and ``quadrature_error``, the measured error of ``elpd``.
         """
-        return loo.loo(self._posterior, refit, draws, random_seed, cores, executor, progressbar)
+        return loo.loo(self._posterior, refit, draws, random_seed, Workers(cores, executor, progressbar))
 
     def influence(
         self,
@@ -819,7 +820,7 @@ class Fit:
             ``reliable`` is False where ``pareto_k`` is too high and the subject was not ``refitted``: such a shift is
             usually too small.
         """
-        return loo.influence(self._posterior, refit, draws, random_seed, cores, executor, progressbar)
+        return loo.influence(self._posterior, refit, draws, random_seed, Workers(cores, executor, progressbar))
 
     def prior_sensitivity(self, *, threshold: float = 0.05, progressbar: bool = True) -> pd.DataFrame:
         """ArviZ's power-scaling check of how much each parameter owes to the priors, with no refit.
@@ -840,7 +841,7 @@ class Fit:
         ArviZ's ``loo``, ``psense_summary`` and ``plot_psense_dist`` need them. The log-likelihood has an entry for each
         draw and subject, with b_i integrated out.
         """
-        return loo.add_log_densities(self._posterior, self.idata, cores, executor, progressbar)
+        return loo.add_log_densities(self._posterior, self.idata, Workers(cores, executor, progressbar))
 
     def plot_trajectories(self, by: str | None = None, *, marker: str | None = None, time: str | None = None) -> Figure:
         """Subjects' measurements over time by group, with the observed mean and the fitted population mean.

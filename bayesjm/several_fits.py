@@ -13,7 +13,7 @@ from bayesjm.comparison.sensitivity import Sensitivity
 from bayesjm.fit import Fit, posterior_of
 from bayesjm.inference.posterior import Posterior
 from bayesjm.ml_fit import MLFit, maximum_of
-from bayesjm.parallel import Seed
+from bayesjm.parallel import Seed, Workers
 
 
 def compare(
@@ -49,7 +49,7 @@ def compare(
         If subjects, responses, their transforms, event records or units of time differ, or if one family is discrete
         and another continuous.
     """
-    return ranking.compare(_posteriors(fits), method, refit, draws, random_seed, cores, executor, progressbar)
+    return ranking.compare(_posteriors(fits), method, refit, draws, random_seed, Workers(cores, executor, progressbar))
 
 
 def sensitivity(
@@ -122,7 +122,7 @@ def likelihood_ratio_test(
         If the data differ, the models are not nested, or their likelihoods are approximated too differently.
     """
     return ratio_test.likelihood_ratio_test(
-        maximum_of(small), maximum_of(large), bootstrap, random_seed, cores, executor, progressbar
+        maximum_of(small), maximum_of(large), bootstrap, random_seed, Workers(cores, executor, progressbar)
     )
 
 

@@ -100,17 +100,10 @@ def _piece(
 def _residuals(likelihood: Likelihood, cohort: Cohort, rows: Rows, theta: np.ndarray, b: np.ndarray) -> np.ndarray:
     eta = linear_predictor(rows, theta, b)
     out = np.full_like(cohort.y, np.nan)
-    for k, marker in enumerate(likelihood.spec.markers):
+    for k, process in enumerate(likelihood.markers):
         own = slice(rows.start[k, 0], rows.start[k, -1])
-        family = FAMILIES[marker.family]
-        arguments = (
-            likelihood.markers[k].inverse_link(eta[own]),
-            rows.n[own],
-            *likelihood.markers[k].family_parameters(theta),
-        )
-        y = rows.y[own]
-        residual = y - family.mean(*arguments) if marker.link == "identity" else family.pearson(y, *arguments)
-        out[~np.isnan(cohort.y[:, k]), k] = residual
+        fitted, pearson = process.residuals("pearson", rows.y[own], rows.n[own], eta[None, own], theta[None])
+        out[~np.isnan(cohort.y[:, k]), k] = (rows.y[own] - fitted if process.marker.link == "identity" else pearson)[0]
     return out
 
 

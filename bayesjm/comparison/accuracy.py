@@ -1,6 +1,6 @@
 """How well the risks predicted at a landmark foretell the events up to a horizon."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesjm import memory
-from bayesjm.comparison.folds import assign_folds, can_refit
+from bayesjm.comparison.folds import assign_folds
 from bayesjm.comparison.held_out import HeldOut, Question, by_folds, by_weights, choose_pairs
 from bayesjm.comparison.scores import METRICS, Outcomes, calibrate, score
 from bayesjm.data.cohort import Cohort
@@ -21,7 +21,7 @@ from bayesjm.labels import count, few
 from bayesjm.parallel import Seed
 from bayesjm.plots import risk as plots
 from bayesjm.prediction import dynamic
-from bayesjm.prediction.landmark import entered, read_horizon, up_to
+from bayesjm.prediction.landmark import at_risk_at, read_horizon, up_to
 from bayesjm.prediction.records import count_measurements, read_tables, recognise
 from bayesjm.spec.options import flag
 
@@ -33,6 +33,8 @@ _FEW = 10  # cases or controls, below which a bootstrap's intervals are too shor
 class Options:
     """Those of `Fit.accuracy`."""
 
+    landmark: float
+    horizon: float
     leave_out: bool
     folds: int | None
     replicates: int
@@ -54,12 +56,16 @@ class Accuracy(pd.DataFrame):
         folds it has the subject's ``fold`` too.
     """
 
-    _metadata = ["predictions", "_alike", "_outcomes", "_window", "_ci_prob"]
-    predictions: pd.DataFrame
-    _alike: np.ndarray  # for each row of `predictions`: equal for subjects whom the model cannot tell apart
-    _outcomes: Outcomes
-    _window: tuple[float, float]
-    _ci_prob: float
+    _metadata = ["predictions", "_alike", "_outcomes", "_options"]
+
+    def __init__(
+        self, table: pd.DataFrame, predictions: pd.DataFrame, alike: np.ndarray, outcomes: Outcomes, options: Options
+    ) -> None:
+        super().__init__(table)  # type: ignore[call-arg]
+        self.predictions = predictions
+        self._alike = alike  # for each row of `predictions`: equal for subjects whom the model cannot tell apart
+        self._outcomes = outcomes
+        self._options = options
 
     def calibration(self, groups: int = 5) -> pd.DataFrame:
         """Predicted against observed risk, in `groups` of about equal size by predicted risk.
@@ -71,33 +77,28 @@ class Accuracy(pd.DataFrame):
         _require_whole("groups", groups, 1)
         keys = [key for key in ("fit", "cause") if key in self.predictions]
         causes = list(self.predictions["cause"].unique())
+        ci_prob = self._options.ci_prob
         tables = {}
         for key, rows in self.predictions.groupby(keys, sort=False):
             cause = 1 + causes.index(key[-1])
             alike = self._alike[rows.index]
-            tables[key] = calibrate(rows["risk"].to_numpy(), self._outcomes, cause, groups, self._ci_prob, alike)
+            tables[key] = calibrate(rows["risk"].to_numpy(), self._outcomes, cause, groups, ci_prob, alike)
         return pd.concat(tables, names=keys).reset_index(keys).reset_index(drop=True)
 
     def plot_calibration(self, groups: int = 5) -> Figure:
         """Draw `calibration`, with a panel for each cause."""
-        return plots.calibration(self.calibration(groups), *self._window)
+        return plots.calibration(self.calibration(groups), self._options.landmark, self._options.horizon)
 
 
-def assess(
-    fits: dict[str, Posterior],
-    history: Any,
-    event_data: Any,
-    landmark: float,
-    horizon: float,
-    options: Options,
-    random_seed: Seed,
-) -> Accuracy:
+def assess(fits: dict[str, Posterior], history: Any, event_data: Any, options: Options, random_seed: Seed) -> Accuracy:
     first = fits["this"]
-    horizon = read_horizon(first, horizon, landmark)
+    landmark = options.landmark
+    horizon = read_horizon(first, options.horizon, landmark)
+    options = replace(options, horizon=horizon)
     _check_options(fits, options)
     event = first.likelihood.hazard.event
-    causes = list(first.likelihood.hazard.event.causes)
-    at_risk = [_at_risk(fit, history, event_data, landmark, options) for fit in fits.values()]
+    causes = list(event.causes)
+    at_risk = [_at_risk(fit, history, event_data, options) for fit in fits.values()]
     cohort = at_risk[0][0]
     if not _same_records(cohort, at_risk[-1][0]):
         raise DataError("The two fits differ in who is at risk or in their outcomes, so they cannot be paired.")
@@ -127,13 +128,8 @@ def assess(
     table = table.assign(at_risk=len(cohort), events=table["cause"].map(events))
     table = table.join(_counts(predictions), on=["fit", "cause"])
     unneeded = [] if len(fits) > 1 else ["fit"]
-    accuracy = Accuracy(table.drop(columns=unneeded))
-    accuracy.predictions = predictions.drop(columns=unneeded)
-    accuracy._alike = np.ravel([result.alike for result in results])
-    accuracy._outcomes = outcomes
-    accuracy._window = landmark, horizon
-    accuracy._ci_prob = options.ci_prob
-    return accuracy
+    alike = np.ravel([result.alike for result in results])
+    return Accuracy(table.drop(columns=unneeded), predictions.drop(columns=unneeded), alike, outcomes, options)
 
 
 def _check_options(fits: dict[str, Posterior], options: Options) -> None:
@@ -158,7 +154,7 @@ def _check_options(fits: dict[str, Posterior], options: Options) -> None:
     _require_whole("folds", folds, 2)
     if folds > len(first.cohort):
         raise ValueError(f"folds cannot be more than the {len(first.cohort):,} subjects of the fit.")
-    if not all(map(can_refit, fits.values())):
+    if any(fit.added is not None for fit in fits.values()):
         raise ValueError("folds cannot refit a model whose pymc_model was added to. Score it on held-out subjects.")
     if not first.cohort.ids.astype(str).equals(other.cohort.ids.astype(str)):
         raise DataError("With folds, the two fits must be to the same subjects.")
@@ -169,22 +165,18 @@ def _require_whole(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 
-def _at_risk(
-    posterior: Posterior, history: Any, event_data: Any, landmark: float, options: Options
-) -> tuple[Cohort, np.ndarray]:
+def _at_risk(posterior: Posterior, history: Any, event_data: Any, options: Options) -> tuple[Cohort, np.ndarray]:
     """The whole records of those who had entered by the landmark and were still followed after it.
 
     With them come their positions in the fit, or -1 for those who need not be left out.
     """
-    event = posterior.likelihood.hazard.event
     if history is None and event_data is None:
         cohort = posterior.cohort
         position = np.arange(len(cohort))
     else:
-        cohort = read_tables(posterior, history, event_data, landmark, options.check_units, outcomes=True)
+        cohort = read_tables(posterior, history, event_data, options.landmark, options.check_units, outcomes=True)
         position = recognise(posterior, cohort, outcomes=True)
-    followed = snap(cohort.stop, landmark, event.duration) > landmark
-    chosen = np.flatnonzero(entered(event, cohort, landmark) & followed)
+    chosen = np.flatnonzero(at_risk_at(posterior, cohort, options.landmark))
     return cohort.take(chosen), np.where(options.leave_out, position[chosen], -1)
 
 

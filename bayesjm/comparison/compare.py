@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,18 +12,11 @@ from bayesjm.comparison.loo import loo
 from bayesjm.comparison.same_data import aligned
 from bayesjm.errors import warn
 from bayesjm.inference.posterior import Posterior
-from bayesjm.parallel import Seed
+from bayesjm.parallel import Seed, Workers
 
 
 def compare(
-    fits: Mapping[str, Posterior],
-    method: str,
-    refit: bool,
-    draws: int | None,
-    random_seed: Seed,
-    cores: int | None,
-    executor: Any,
-    progressbar: bool,
+    fits: Mapping[str, Posterior], method: str, refit: bool, draws: int | None, random_seed: Seed, workers: Workers
 ) -> pd.DataFrame:
     (first_name, first), *_ = fits.items()
     orders = {
@@ -34,7 +26,7 @@ def compare(
     for name, fit in fits.items():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            results[name] = copy.copy(loo(fit, refit, draws, random_seed, cores, executor, progressbar))
+            results[name] = copy.copy(loo(fit, refit, draws, random_seed, workers))
         for warning in caught:
             warn(f"{name!r}: {warning.message}", warning.category)
 

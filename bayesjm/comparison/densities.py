@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy import special
 
+from bayesjm import memory
 from bayesjm.inference.priors import mixed_sd
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
 from bayesjm.likelihood.conditional import rule_for
-from bayesjm.parallel import progress, run
+from bayesjm.parallel import Workers, batches
 from bayesjm.spec.priors import KINDS
 
 _TRIAL_DRAWS = 6
@@ -20,6 +20,7 @@ _TRIAL_SUBJECTS = 500
 _WORK = 5e9  # evaluations of a row at a point, before draws are thinned
 _NUMBERS = 2**25  # log-likelihoods held, before draws are thinned
 _TASK = 2e7  # evaluations in one task
+_COPIES = 5  # of the (draw, subject) log-likelihoods, that the weights and ArviZ's LOO need at once
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,7 @@ class Pointwise:
     error: float  # of quadrature, in the sum over subjects
 
 
-def pointwise(
-    problem: Problem, theta: np.ndarray, draws: int | None, cores: int | None, executor: Any, progressbar: bool
-) -> Pointwise:
+def pointwise(problem: Problem, theta: np.ndarray, draws: int | None, workers: Workers) -> Pointwise:
     """From (chain, draw, parameter). With no `draws`, all are used unless the job is large."""
     rule, error = choose_rule(problem, theta.reshape(-1, theta.shape[-1]))
     anchors = len(problem.likelihood.distribution(theta[0, 0]).anchors().mean)
@@ -42,14 +41,11 @@ def pointwise(
     step = max(theta.shape[0] * theta.shape[1] // draws, 1)
     used = theta[:, ::step]
     flat = used.reshape(-1, theta.shape[-1])
-    size = int(np.clip(_TASK // work, 1, 200))
-    values = np.empty((len(flat), len(problem.cohort)))
-    firsts = range(0, len(flat), size)
-    with progress(len(flat), "Integrating", progressbar) as bar:
-        parts = run(partial(log_marginals, problem, rule), (flat[lo : lo + size] for lo in firsts), executor, cores)
-        for lo, part in zip(firsts, parts, strict=True):
-            values[lo : lo + size] = part
-            bar.update(len(part))
+    needed = 8 * _COPIES * len(flat) * len(problem.cohort)
+    memory.require(needed, f"Leaving out each subject at {len(flat):,} draws", "Use loo(draws=) with fewer.")
+    tasks = batches(flat, int(np.clip(_TASK // work, 1, 200)))
+    parts = workers.map(partial(log_marginals, problem, rule), tasks, list(map(len, tasks)), "Integrating")
+    values = np.concatenate(list(parts))
     if not np.isfinite(values).all():
         raise RuntimeError("A subject's likelihood is not finite at some draws. See whether the fit has converged.")
     return Pointwise(values.reshape(*used.shape[:2], -1), step, rule, error)
@@ -90,15 +86,15 @@ def log_priors(problem: Problem, theta: np.ndarray) -> xr.Dataset:
     Hierarchical priors are left out, since scaling their parent's prior already changes them.
     """
     columns: dict[str, dict[str, np.ndarray]] = {}
-    for place, (parameter, prior) in enumerate(zip(problem.likelihood.layout.parameters, problem.priors, strict=True)):
+    for index, (parameter, prior) in enumerate(zip(problem.likelihood.layout.parameters, problem.priors, strict=True)):
         if parameter.parent < 0:
-            x = theta[..., place] + sum(weight * theta[..., other] for other, weight in prior.centring)
+            x = theta[..., index] + sum(weight * theta[..., other] for other, weight in prior.centring)
             if prior.kind == "Beta":
                 x = (x - prior.bounds[0]) / (prior.bounds[1] - prior.bounds[0])
             own = x
             power = 0.0
             if prior.mix:
-                x, power = mixed_sd(problem.likelihood.layout, problem.priors, place, np.moveaxis(theta, -1, 0))
+                x, power = mixed_sd(problem.likelihood.layout, problem.priors, index, np.moveaxis(theta, -1, 0))
             density = KINDS[prior.kind].in_scipy(*prior.arguments).logpdf(x) + special.xlogy(power, own / x)
             columns.setdefault(parameter.variable, {})[parameter.label] = density
     dataset = xr.Dataset(coords={"chain": np.arange(theta.shape[0]), "draw": np.arange(theta.shape[1])})

@@ -1,6 +1,5 @@
 """Cross-validation by subject: refits that never saw the subjects whom they predict."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +9,7 @@ from bayesjm.data.ids import which
 from bayesjm.errors import ConvergenceWarning, warn
 from bayesjm.inference.posterior import Posterior
 from bayesjm.inference.sampling import nuts
-
-
-def can_refit(posterior: Posterior) -> bool:
-    """A refit would lose whatever the user added to the PyMC model."""
-    return posterior.added is None
+from bayesjm.parallel import Workers
 
 
 def assign_folds(cohort: Cohort, folds: int, rng: np.random.Generator) -> np.ndarray:
@@ -26,21 +21,15 @@ def assign_folds(cohort: Cohort, folds: int, rng: np.random.Generator) -> np.nda
     return np.argsort(order) % folds
 
 
-def refits(
-    posterior: Posterior, fold: np.ndarray, wanted: np.ndarray, seed: int, progressbar: bool
-) -> Iterator[tuple[int, Posterior]]:
-    """For each of the wanted folds, the fit to the others, with the same model, priors and settings.
-
-    A subject whose fold is -1 is in every refit.
-    """
+def refit_without(posterior: Posterior, absent: np.ndarray, seed: list[int], workers: Workers) -> Posterior:
+    """The fit to the other subjects, with the same model, priors and settings. It keeps few draws of b_i."""
+    cohort = posterior.cohort
+    problem = posterior.problem.with_cohort(cohort.take(np.delete(np.arange(len(cohort)), absent)))
     settings = posterior.draws.settings
     settings = replace(settings, thin_effects=max(settings.draws // 10, 1))
-    for k in wanted:
-        problem = posterior.problem.with_cohort(posterior.cohort.take(np.flatnonzero(fold != k)))
-        draws = nuts.sample(problem, settings, np.random.default_rng([seed, k]), progressbar=progressbar)
-        refit = Posterior(posterior.likelihood, problem, draws)
-        if not refit.diagnosis.usable:
-            absent = which(posterior.cohort.ids, np.flatnonzero(fold == k))
-            message = f"The refit without {absent} has the fit's own settings. {refit.diagnosis}"
-            warn(message, ConvergenceWarning)
-        yield k, refit
+    draws = nuts.sample(problem, settings, np.random.default_rng(seed), **vars(workers))
+    refit = Posterior(posterior.likelihood, problem, draws)
+    if not refit.diagnosis.usable:
+        name = f"The refit without {which(cohort.ids, absent)}, with the fit's own settings,"
+        warn(f"{name} has not converged. {refit.diagnosis}", ConvergenceWarning)
+    return refit

@@ -10,12 +10,13 @@ import pandas as pd
 from scipy import special
 
 from bayesjm.comparison.densities import pointwise
-from bayesjm.comparison.folds import assign_folds, can_refit, refits
+from bayesjm.comparison.folds import assign_folds, refit_without
 from bayesjm.comparison.leave_out import FEWEST_DRAWS, highest_good_k, smoothed_weights
 from bayesjm.comparison.scores import Outcomes, Pairs
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.ids import which
 from bayesjm.inference.posterior import CHUNK, Posterior
+from bayesjm.parallel import Workers
 from bayesjm.prediction import dynamic
 from bayesjm.prediction.curves import runs
 from bayesjm.prediction.draws import require_draws, spaced
@@ -58,10 +59,12 @@ def choose_pairs(outcomes: Outcomes, causes: int, seed: int) -> list[CasesAndCon
 def by_folds(
     posterior: Posterior, known: Cohort, position: np.ndarray, question: Question, fold: np.ndarray
 ) -> HeldOut:
-    """`position` is each subject's in the fit, and `fold` has an entry for every subject of the fit."""
+    """`position` is each subject's in the fit, and `fold` has an entry for every subject of the fit, or -1 for none."""
     risk = np.empty((len(posterior.likelihood.hazard.causes), len(known)))
     own = fold[position]
-    for k, refit in refits(posterior, fold, np.unique(own), question.seed, question.progressbar):
+    workers = Workers(progressbar=question.progressbar)
+    for k in np.unique(own):
+        refit = refit_without(posterior, np.flatnonzero(fold == k), [question.seed, k], workers)
         risk[:, own == k] = _Weighted.of(refit, known.take(np.flatnonzero(own == k)), question).risk
     everyone = np.ones(len(known), bool)
     return HeldOut(risk, risk, everyone, everyone, np.full(len(known), np.nan))
@@ -113,7 +116,7 @@ def _folds_without(posterior: Posterior, position: np.ndarray, seed: int) -> np.
     To leave out several of them together and nobody else would bias a refit, as they are the surprising subjects.
     """
     cohort = posterior.cohort
-    if not can_refit(posterior):
+    if posterior.added is not None:
         raise ValueError(
             f"The importance weights of {which(cohort.ids, position)} are unreliable, and a model whose pymc_model was "
             "added to cannot be refitted. Score it on new subjects, or pass leave_out=False for the apparent accuracy."
@@ -197,7 +200,7 @@ def _weights(posterior: Posterior, position: np.ndarray, draws: int) -> tuple[np
     reliable = position < 0
     if (own := position >= 0).any():
         problem = posterior.problem.with_cohort(posterior.cohort.take(position[own]))
-        log_likelihood = pointwise(problem, theta[:, distinct], size, None, None, progressbar=False).values
+        log_likelihood = pointwise(problem, theta[:, distinct], size, Workers()).values
         log_weights[:, own], k[own] = smoothed_weights(posterior, np.concatenate(log_likelihood))
         reliable[own] = k[own] <= highest_good_k(max(size, FEWEST_DRAWS))
     repeated = np.concatenate(log_weights.reshape(chains, len(distinct), -1)[:, repeat])

@@ -1,8 +1,7 @@
 """The posterior without one subject: by Pareto-smoothed importance sampling, or by a refit."""
 
 import warnings
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -13,12 +12,13 @@ from arviz_stats.utils import ELPDData
 from scipy import special
 
 from bayesjm.comparison.densities import Pointwise, log_marginals
+from bayesjm.comparison.folds import refit_without
 from bayesjm.data.ids import which
-from bayesjm.errors import ConvergenceWarning, warn
-from bayesjm.inference.posterior import CHUNK, Posterior
-from bayesjm.inference.sampling import nuts
+from bayesjm.errors import warn
+from bayesjm.inference.posterior import CHUNK, Posterior, read_only
 from bayesjm.likelihood.conditional import rule_for
 from bayesjm.likelihood.reported import quantities, summary_index
+from bayesjm.parallel import Workers
 
 FEWEST_DRAWS = 100  # from which a Pareto tail can be fitted
 _CONSTANT = 1e-9  # a log-likelihood that varies less has no tail to fit: its subject's data say nothing
@@ -30,6 +30,16 @@ class Refit:
     mean: np.ndarray  # (quantity,)
     mcse: np.ndarray
     usable: bool
+
+    @classmethod
+    def without(cls, posterior: Posterior, subject: int, seed: int, workers: Workers) -> "Refit":
+        absent = np.array([subject])
+        refit = refit_without(posterior, absent, [seed, subject], workers)
+        alone = posterior.problem.with_cohort(posterior.cohort.take(absent))
+        values = log_marginals(alone, rule_for(posterior.likelihood, "fine"), refit.thetas)
+        elpd = special.logsumexp(values) - np.log(len(values))
+        mcse = refit.reported.std(axis=(0, 1)) / np.sqrt(refit.diagnosis.table["ess_bulk"].to_numpy())
+        return cls(float(elpd), refit.reported.mean(axis=(0, 1)), mcse, refit.diagnosis.usable)
 
 
 def highest_good_k(draws: int) -> float:
@@ -60,7 +70,7 @@ def smoothed_weights(posterior: Posterior, log_likelihood: np.ndarray) -> tuple[
     return log_weights, k
 
 
-class LeftOut:
+class LeaveOneOut:
     """Importance weights for every subject's absence."""
 
     def __init__(self, posterior: Posterior, pointwise: Pointwise) -> None:
@@ -105,6 +115,7 @@ class LeftOut:
                 f"Pareto k is above {self.good_k:.2f} for {which(self.ids, left)}, so those terms are unreliable. "
                 "Pass refit=True to refit the model without each."
             )
+        result.log_weights = result.log_weights.copy(deep=False, data=read_only(result.log_weights.values))
         result.warning = bool(len(left))
         result.quadrature_error = self.pointwise.error
         result.refitted = self.ids[sorted(refits)].tolist()
@@ -147,27 +158,8 @@ class LeftOut:
             weights = special.softmax(self.log_weights[:, lo : lo + width], axis=0).T
             excess = weights - 1 / self.size
             own = weights @ x
+            # Σ (excess × x - w × shift)² over the draws, with the square expanded
             squares = excess**2 @ x**2 - 2 * own * ((excess * weights) @ x) + own**2 * np.sum(weights**2, 1)[:, None]
             shift[lo : lo + width] = own
             variance[lo : lo + width] = np.maximum(squares, 0) / self.efficiency
         return shift, np.sqrt(variance)
-
-
-def refit_without(posterior: Posterior, subject: int, seed: int, **options: Any) -> Refit:
-    """With the priors and the sampler's settings of the fit."""
-    problem = posterior.problem
-    cohort = posterior.cohort
-    settings = posterior.draws.settings
-    rest = problem.with_cohort(cohort.take(np.delete(np.arange(len(cohort)), subject)))
-    draws = nuts.sample(
-        rest, replace(settings, thin_effects=settings.draws), np.random.default_rng([seed, subject]), **options
-    )
-    refit = Posterior(problem.likelihood, rest, draws)
-    if not refit.diagnosis.usable:
-        message = f"The refit without id {cohort.ids[subject]} has not converged. {refit.diagnosis}"
-        warn(message, ConvergenceWarning)
-    alone = problem.with_cohort(cohort.take(np.array([subject])))
-    values = log_marginals(alone, rule_for(problem.likelihood, "fine"), refit.thetas)
-    mcse = refit.reported.std(axis=(0, 1)) / np.sqrt(refit.diagnosis.table["ess_bulk"].to_numpy())
-    elpd = special.logsumexp(values) - np.log(len(values))
-    return Refit(float(elpd), refit.reported.mean(axis=(0, 1)), mcse, refit.diagnosis.usable)

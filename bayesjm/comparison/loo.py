@@ -1,6 +1,7 @@
 """Answers from each subject's marginal likelihood: LOO, influence and sensitivity to the priors."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,51 +10,28 @@ import xarray as xr
 from arviz_stats import psense_summary
 from arviz_stats.utils import ELPDData
 
-from bayesjm import memory
 from bayesjm.comparison.densities import log_priors, pointwise, tolerance
-from bayesjm.comparison.leave_out import FEWEST_DRAWS, LeftOut, Refit, refit_without
+from bayesjm.comparison.leave_out import FEWEST_DRAWS, LeaveOneOut, Refit
 from bayesjm.data.ids import match_ids
 from bayesjm.errors import ConvergenceWarning, warn
 from bayesjm.inference.posterior import Posterior, read_only
 from bayesjm.likelihood.reported import quantities, summary_index
-from bayesjm.parallel import Seed, progress
-
-_COPIES = 5  # of the (draw, subject) log-likelihoods, that the weights and ArviZ's LOO need at once
-_DEFAULT_NUMBERS = 2**25
-_DEFAULT_DRAWS = 400  # by default, `pointwise` holds no more than the larger of these
+from bayesjm.parallel import Seed, Workers, progress
 
 
-def loo(
-    posterior: Posterior,
-    refit: Any,
-    draws: int | None,
-    random_seed: Seed,
-    cores: int | None,
-    executor: Any,
-    progressbar: bool,
-) -> ELPDData:
-    left_out = _left_out(posterior, draws, cores, executor, progressbar)
-    result: Any = left_out.loo(_refits(posterior, left_out, refit, random_seed, cores, executor, progressbar))
-    result.log_weights = result.log_weights.copy(deep=False, data=read_only(result.log_weights.values))
-    return result
+def loo(posterior: Posterior, refit: Any, draws: int | None, random_seed: Seed, workers: Workers) -> ELPDData:
+    left_out = _left_out(posterior, draws, workers)
+    return left_out.loo(_refits(left_out, refit, random_seed, workers))
 
 
-def influence(
-    posterior: Posterior,
-    refit: Any,
-    draws: int | None,
-    random_seed: Seed,
-    cores: int | None,
-    executor: Any,
-    progressbar: bool,
-) -> pd.DataFrame:
-    left_out = _left_out(posterior, draws, cores, executor, progressbar)
-    return left_out.influence(_refits(posterior, left_out, refit, random_seed, cores, executor, progressbar))
+def influence(posterior: Posterior, refit: Any, draws: int | None, random_seed: Seed, workers: Workers) -> pd.DataFrame:
+    left_out = _left_out(posterior, draws, workers)
+    return left_out.influence(_refits(left_out, refit, random_seed, workers))
 
 
 def prior_sensitivity(posterior: Posterior, threshold: float, progressbar: bool) -> pd.DataFrame:
     _refuse_additions(posterior, "prior_sensitivity()")
-    left_out = _left_out(posterior, None, None, None, progressbar)
+    left_out = _left_out(posterior, None, Workers(progressbar=progressbar))
     known = quantities(posterior.likelihood)
     shown = [quantity.shown for quantity in known]
     step = left_out.pointwise.step
@@ -69,17 +47,15 @@ def prior_sensitivity(posterior: Posterior, threshold: float, progressbar: bool)
     return table.set_axis(summary_index(known)[shown]).rename_axis(columns=None)
 
 
-def add_log_densities(
-    posterior: Posterior, idata: xr.DataTree, cores: int | None, executor: Any, progressbar: bool
-) -> xr.DataTree:
+def add_log_densities(posterior: Posterior, idata: xr.DataTree, workers: Workers) -> xr.DataTree:
     _refuse_additions(posterior, "add_log_densities()")
-    left_out = _left_out(posterior, max(len(posterior.thetas), FEWEST_DRAWS), cores, executor, progressbar)
+    left_out = _left_out(posterior, max(len(posterior.thetas), FEWEST_DRAWS), workers)
     idata["log_likelihood"] = left_out.labelled(read_only(left_out.pointwise.values)).to_dataset()
     idata["log_prior"] = log_priors(posterior.problem, posterior.draws.theta)
     return idata
 
 
-def _left_out(posterior: Posterior, draws: int | None, cores: int | None, executor: Any, progressbar: bool) -> LeftOut:
+def _left_out(posterior: Posterior, draws: int | None, workers: Workers) -> LeaveOneOut:
     if draws is not None and not (isinstance(draws, int | np.integer) and draws >= FEWEST_DRAWS):
         raise ValueError(f"draws must be a whole number from {FEWEST_DRAWS} up, not {draws!r}.")
     if len(posterior.thetas) < FEWEST_DRAWS:
@@ -91,27 +67,15 @@ def _left_out(posterior: Posterior, draws: int | None, cores: int | None, execut
     if draws not in kept:
         step = draws and max(len(posterior.thetas) // draws, 1)
         same = [each for each in kept.values() if each.pointwise.step == step]
-        if not same:
-            wanted = draws or max(_DEFAULT_NUMBERS // len(problem.cohort), _DEFAULT_DRAWS)
-            used = len(posterior.thetas) // max(len(posterior.thetas) // wanted, 1)
-            needed = 8 * _COPIES * used * len(problem.cohort)
-            memory.require(needed, f"Leaving out each subject at {used:,} draws", "Use loo(draws=) with fewer.")
-        options = draws, cores, executor, progressbar
-        kept[draws] = same[0] if same else LeftOut(posterior, pointwise(problem, posterior.draws.theta, *options))
+        theta = posterior.draws.theta
+        kept[draws] = same[0] if same else LeaveOneOut(posterior, pointwise(problem, theta, draws, workers))
     if (error := kept[draws].pointwise.error) > 5 * tolerance(len(problem.cohort)):
         warn(f"The integrals over b_i may be off by {error:.2g} in all: ignore differences of that size.")
     return kept[draws]
 
 
-def _refits(
-    posterior: Posterior,
-    left_out: LeftOut,
-    refit: Any,
-    random_seed: Seed,
-    cores: int | None,
-    executor: Any,
-    progressbar: bool,
-) -> dict[int, Refit]:
+def _refits(left_out: LeaveOneOut, refit: Any, random_seed: Seed, workers: Workers) -> dict[int, Refit]:
+    posterior = left_out.posterior
     if refit is None or (isinstance(refit, bool | np.bool_) and not refit):
         return {}
     _refuse_additions(posterior, "A refit")
@@ -120,9 +84,9 @@ def _refits(
     kept = posterior.cache.setdefault("refits, by subject and seed", {})
     keys = [(subject, None if random_seed is None else seed) for subject in np.unique(chosen).tolist()]
     missing = [key for key in keys if key not in kept]
-    with progress(len(missing), "Refitting", progressbar and bool(missing)) as bar:
+    with progress(len(missing), "Refitting", workers.progressbar and bool(missing)) as bar:
         for key in missing:
-            kept[key] = refit_without(posterior, key[0], seed, cores=cores, executor=executor)
+            kept[key] = Refit.without(posterior, key[0], seed, replace(workers, progressbar=False))
             bar.update()
     return {key[0]: kept[key] for key in keys}
 

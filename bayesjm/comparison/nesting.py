@@ -90,6 +90,7 @@ class Pair:
         small = self.small.spec
         large = self.large.spec
         used = linalg.block_diag(*maps) != 0
+        # b_large = A b_small, so G_large = A G_small A' must be 0 wherever the larger model holds it at 0.
         needed = used @ _pattern(self.small) @ used.T
         _require(not np.any(needed & ~_pattern(self.large)), "the smaller has a correlation that the larger lacks")
         added = len(large.effects) - len(small.effects)

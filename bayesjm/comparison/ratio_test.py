@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -13,8 +12,8 @@ from bayesjm.data.cohort import Cohort
 from bayesjm.errors import ConvergenceError, ConvergenceWarning, warn
 from bayesjm.inference.maximum_likelihood import MaximumLikelihood
 from bayesjm.inference.ml import quadrature
-from bayesjm.inference.ml.maximise import Maximum, maximise
-from bayesjm.parallel import Seed, progress, run
+from bayesjm.inference.ml.maximise import Maximum
+from bayesjm.parallel import Seed, Workers, batches
 from bayesjm.simulation.simulator import Simulator
 
 _ZERO = 1e-3  # a smaller statistic is the search's rounding
@@ -65,13 +64,7 @@ class LikelihoodRatioTest:
 
 
 def likelihood_ratio_test(
-    small: MaximumLikelihood,
-    large: MaximumLikelihood,
-    bootstrap: int,
-    random_seed: Seed,
-    cores: int | None,
-    executor: Any,
-    progressbar: bool,
+    small: MaximumLikelihood, large: MaximumLikelihood, bootstrap: int, random_seed: Seed, workers: Workers
 ) -> LikelihoodRatioTest:
     if isinstance(bootstrap, bool) or not isinstance(bootstrap, int | np.integer) or bootstrap < 0:
         raise ValueError(f"bootstrap must be a number of replicates, such as 999, not {bootstrap!r}.")
@@ -92,13 +85,8 @@ def likelihood_ratio_test(
     error = np.nan
     if bootstrap:
         task = partial(_replicate, pair.cohort(), small.maximum, large.maximum, bool(difference.irregular))
-        seeds = np.random.default_rng(random_seed).integers(2**63, size=bootstrap)
-        batches = []
-        with progress(bootstrap, "Bootstrap", progressbar) as bar:
-            for batch in run(task, np.split(seeds, range(_BATCH, bootstrap, _BATCH)), executor, cores):
-                batches.append(batch)
-                bar.update(len(batch))
-        replicates = np.concatenate(batches)
+        seeds = batches(np.random.default_rng(random_seed).integers(2**63, size=bootstrap), _BATCH)
+        replicates = np.concatenate(list(workers.map(task, seeds, list(map(len, seeds)), "Bootstrap")))
         p, error = _rank(statistic, replicates)
 
     p_value = p_naive = float(stats.chi2.sf(statistic, df))
@@ -151,8 +139,7 @@ def _replicate(cohort: Cohort, small: Maximum, large: Maximum, many_peaks: bool,
 
 
 def _refit(like: Maximum, records: Cohort, start: np.ndarray | None) -> float:
-    surface = like.surface
-    found = maximise(surface.problem.with_cohort(records), surface.rule, start, space=surface.space)
+    found = like.refit(records, start)
     return found.log_likelihood if found.converged else np.nan
 
 

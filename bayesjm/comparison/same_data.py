@@ -12,7 +12,7 @@ from bayesjm.likelihood.families import FAMILIES
 
 
 def aligned(first: Problem, second: Problem, names: tuple[str, str]) -> tuple[Cohort, np.ndarray, list[int]]:
-    """The second's cohort with its subjects and markers in the first's order, and their places in its own.
+    """The second's cohort with its subjects and markers in the first's order, and their indices in its own.
 
     Covariates, the order of rows and the names of columns may differ. Anything else is a DataError.
     """
@@ -43,11 +43,11 @@ def _markers(first: Problem, second: Problem, cohort: Cohort) -> list[int]:
         raise DataError(f"they model {len(ours)} and {len(theirs)} markers. Keep every marker in both.")
     names = [marker.name for marker in theirs]
     same_names = sorted(names) == sorted(marker.name for marker in ours)
-    places = [names.index(marker.name) if same_names else k for k, marker in enumerate(ours)]
-    for k, (marker, place) in enumerate(zip(ours, places, strict=True)):
-        other = theirs[place]
-        (subject, y, n) = _responses(first.cohort, k)
-        (other_subject, other_y, other_n) = _responses(cohort, place)
+    indices = [names.index(marker.name) if same_names else k for k, marker in enumerate(ours)]
+    for k, (marker, index) in enumerate(zip(ours, indices, strict=True)):
+        other = theirs[index]
+        subject, y, n = _responses(first.cohort, k)
+        other_subject, other_y, other_n = _responses(cohort, index)
         if not np.array_equal(subject, other_subject):
             counts = [np.bincount(each, minlength=len(cohort)) for each in (subject, other_subject)]
             raise DataError(
@@ -63,7 +63,7 @@ def _markers(first: Problem, second: Problem, cohort: Cohort) -> list[int]:
             raise DataError(f"{marker.family} and {other.family} give one a probability and the other a density.")
         if {marker.support, other.support} <= {"binary", "trials"} and not np.array_equal(n, other_n):
             raise DataError(f"the numbers of trials of {marker.name} differ.")
-    return places
+    return indices
 
 
 def _responses(cohort: Cohort, marker: int) -> tuple[np.ndarray, ...]:

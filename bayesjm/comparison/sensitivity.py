@@ -16,6 +16,7 @@ from bayesjm.likelihood.reported import quantities, summary_index
 from bayesjm.parallel import Seed
 from bayesjm.prediction.draws import DRAWS
 from bayesjm.prediction.dynamic import gather, incidence, predict_states
+from bayesjm.prediction.landmark import at_risk_at
 from bayesjm.prediction.markers import predict
 
 _NOTABLE = 0.5  # a shift, in posterior SDs
@@ -107,15 +108,14 @@ def sensitivity(
     if joint:
         landmark, times = _window(first, landmark, times)
         ids = first.cohort.ids[_at_risk(first, common, landmark)] if own else None
-        tables: dict[str, Any] = {
-            name: gather(
-                map(incidence, predict_states(fit, history, event_data, ids, landmark, times, DRAWS, True, seed, True)),
-                True,
-                ci_prob,
+        tables = {}
+        for name, fit in fits.items():
+            states = predict_states(
+                fit, history, event_data, ids, landmark, times, DRAWS, summary=True, random_seed=seed, check_units=True
             )
-            for name, fit in fits.items()
-        }
-        risks = _side_by_side({name: table.set_index(["id", "cause", "time"]) for name, table in tables.items()})
+            table: Any = gather(map(incidence, states), True, ci_prob)
+            tables[name] = table.set_index(["id", "cause", "time"])
+        risks = _side_by_side(tables)
     shared |= {"random_effects": random_effects, "landmark": None if own else landmark}
     predictions = _predictions({name: predict(fit, new, **shared) for name, fit in fits.items()}, keys)
     parameters = _side_by_side({name: _parameters(fit, ci_prob) for name, fit in fits.items()})
@@ -164,10 +164,7 @@ def _window(fit: Posterior, landmark: float | None, times: Any) -> tuple[float, 
 
 
 def _at_risk(fit: Posterior, subjects: np.ndarray, landmark: float) -> np.ndarray:
-    cohort = fit.cohort
-    duration = fit.likelihood.hazard.event.duration
-    entry, stop = (snap(times[subjects], landmark, duration) for times in (cohort.entry, cohort.stop))
-    subjects = subjects[(entry <= landmark) & (landmark < stop)]
+    subjects = subjects[at_risk_at(fit, fit.cohort, landmark)[subjects]]
     if not len(subjects):
         raise DataError(f"No subject is still followed at the landmark, {landmark:g}.")
     return subjects

@@ -54,7 +54,7 @@ def distorted_associations(problem: Problem, theta: np.ndarray) -> list[str]:
     alpha = slice(len(links))  # the associations' columns
 
     messages = []
-    for cause, places in enumerate(likelihood.hazard.causes, start=1):
+    for cause, own_parameters in enumerate(likelihood.hazard.causes, start=1):
         plain, freed = (_poisson(matrix, outcome == cause, weight) for matrix in (own, extended))
         deviance = 2 * (freed.log_likelihood - plain.log_likelihood)
         rejected = stats.chi2.sf(deviance, max(freed.rank - plain.rank, 1)) < _LEVEL
@@ -63,15 +63,14 @@ def distorted_associations(problem: Problem, theta: np.ndarray) -> list[str]:
         pinned = interaction & (freed.se[alpha] > _PINNED * plain.se[alpha])
         if (distorted := pinned | (rejected & (shifts > _SHIFT))).any():
             worst = int(np.argmax(np.where(distorted, shifts, -1)))
-            key = layout.parameters[places.associations[worst]].key
+            key = layout.parameters[own_parameters.associations[worst]].key
             messages.append(_message(likelihood, key, links[worst], freed.coefficients[worst]))
     return messages
 
 
 def _sample(likelihood: Likelihood, cohort: Cohort) -> Cohort:
     event = likelihood.hazard.event
-    places = likelihood.hazard.causes[0].coefficients
-    cells_each = event.nodes * len(event.knots) * len(places)
+    cells_each = event.nodes * len(event.knots) * len(likelihood.hazard.causes[0].coefficients)
     size = min(len(cohort), _MOST_SUBJECTS, int(_MOST_CELLS / cells_each) + 2)
     by_outcome = np.lexsort([cohort.stop, cohort.cause])
     return cohort.take(np.sort(by_outcome[np.linspace(0, len(cohort) - 1, size).round().astype(np.intp)]))
@@ -86,10 +85,10 @@ def _shared_curves(
     readings = grid.design(hazard, theta).associations.reshape(len(grid.cohort), len(grid.times), -1)
     means = CubicSpline(grid.times, readings.mean(axis=0))(time)
     frame = cohort.just_before(subject, hazard.time_column, time)
-    places = likelihood.hazard.causes[0]
+    first = hazard.causes[0]
     curves = []
-    for link, alpha in zip(hazard.event.links, places.alpha, strict=True):
-        mean = means[:, [places.associations.index(alpha[0, 0])]]
+    for link, alpha in zip(hazard.event.links, first.alpha, strict=True):
+        mean = means[:, [first.associations.index(alpha[0, 0])]]
         curves += [mean, mean * link.by.matrix(frame)] if link.by else [mean]
     return np.hstack(curves)
 
@@ -98,6 +97,7 @@ def _poisson(matrix: np.ndarray, events: np.ndarray, exposure: np.ndarray) -> _R
     """Maximise Σ events × η - exposure × exp(η), where η is the crude log rate plus matrix · coefficients."""
     root = np.sqrt(exposure / exposure.sum())[:, None]
     length = np.maximum(np.linalg.norm(matrix * root, axis=0), 1e-300)
+    # With the weighted and scaled columns W X / length = U S V', those of X (V S⁻¹ / length) are orthonormal.
     _, values, vectors = np.linalg.svd(np.linalg.qr(matrix * root / length, mode="r"), full_matrices=False)
     kept = values > 1e-9 * values[0]
     to_coefficients = vectors[kept].T / values[kept] / length[:, None]
@@ -117,6 +117,7 @@ def _poisson(matrix: np.ndarray, events: np.ndarray, exposure: np.ndarray) -> _R
 
     start = np.zeros(x.shape[1])
     best = optimize.minimize(loss, start, jac=True, hess=information, method="trust-exact", options={"maxiter": 50})
+    # The coefficients are T x, so their covariance is T (information)⁻¹ T'.
     covariance = to_coefficients @ np.linalg.solve(information(best.x), to_coefficients.T)
     return _Regression(
         -best.fun, len(start), to_coefficients @ best.x, np.sqrt(np.maximum(np.diag(covariance), 1e-300))

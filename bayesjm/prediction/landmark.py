@@ -124,6 +124,12 @@ def entered(event: Event, cohort: Cohort, landmark: float) -> np.ndarray:
     return snap(cohort.entry, landmark, event.duration) <= landmark
 
 
+def at_risk_at(posterior: Posterior, cohort: Cohort, landmark: float) -> np.ndarray:
+    """Whether each subject had entered by the landmark and was still followed after it."""
+    event = posterior.likelihood.hazard.event
+    return entered(event, cohort, landmark) & (snap(cohort.stop, landmark, event.duration) > landmark)
+
+
 def up_to(posterior: Posterior, cohort: Cohort, landmark: float) -> Cohort:
     """Forget later visits and the outcome: all that is left of it is that there was no event by the landmark."""
     event = posterior.likelihood.hazard.event

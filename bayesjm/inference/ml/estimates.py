@@ -22,22 +22,23 @@ class Estimates:
         self.likelihood = found.surface.problem.likelihood
         self.space = found.surface.space
         self.quantities = quantities(self.likelihood)
+        self.bounds = [(0.0, 1.0) if each.term.startswith("weight(") else each.bounds for each in self.quantities]
         self.maximum = found
         layout = self.likelihood.layout
-        rows = [[place, *partial[partial >= 0]] for place, partial in zip(layout.sd, layout.partial, strict=True)]
+        rows = [[index, *partial[partial >= 0]] for index, partial in zip(layout.sd, layout.partial, strict=True)]
         self.zero = [k for k, row in enumerate(rows) if self._settle(row)]  # effects with no variance
         self.tied = [k for k, row in enumerate(rows) if k not in self.zero and self._settle(row[:1])]
-        self.limits = {place: limit for place, limit in self.space.limits.items() if self._settle([place])}
+        self.limits = {index: limit for index, limit in self.space.limits.items() if self._settle([index])}
 
         self.value, self.se = self.delta(lambda thetas: report(self.likelihood, thetas))
         correlations = layout.partial[layout.partial >= 0]
-        edge = {int(place): np.sign(self.value[place]) for place in correlations if abs(self.value[place]) > 1 - 1e-7}
+        edge = {int(index): np.sign(self.value[index]) for index in correlations if abs(self.value[index]) > 1 - 1e-7}
         for k in self.zero:
-            edge |= {int(place): np.nan for place in (*layout.partial[k], *layout.partial[:, k]) if place >= 0}
+            edge |= {int(index): np.nan for index in (*layout.partial[k], *layout.partial[:, k]) if index >= 0}
             edge[layout.sd[k]] = 0.0
-        for place, limit in (edge | self.limits).items():
-            self.value[place] = limit
-            self.se[place] = np.nan
+        for index, limit in (edge | self.limits).items():
+            self.value[index] = limit
+            self.se[index] = np.nan
 
     @property
     def singular(self) -> bool:
@@ -48,10 +49,14 @@ class Estimates:
         return bool(self.maximum.principal[1].min() < -0.05)
 
     def delta(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """A function of rows of θ at the estimates, and its standard errors."""
+        """A function of rows of θ at the estimates, and its standard errors.
+
+        The information is diagonal along the principal directions, so Var f = Σ (slope of f)² / curvature over them.
+        """
         found = self.maximum
-        curvature = np.abs(self.maximum.principal[1])
-        steps = _STEP * (found.principal[0] / np.sqrt(np.maximum(curvature, 1))).T
+        directions, curvature = found.principal
+        curvature = np.abs(curvature)
+        steps = _STEP * (directions / np.sqrt(np.maximum(curvature, 1))).T
         values = function(self.space.theta(found.u + np.vstack([0 * found.u, steps, -steps])))
         slopes = np.subtract(*np.split(values[1:], 2)) / (2 * _STEP)
         shares = slopes**2 / np.clip(curvature, _FLAT, 1)[:, None]
@@ -60,10 +65,7 @@ class Estimates:
 
     def wald(self, ci_prob: float) -> np.ndarray:
         """(2, quantity): symmetric in the log of a positive quantity, and in the logit of one with two bounds."""
-        lower, upper = np.array([quantity.bounds for quantity in self.quantities]).T
-        weights = [quantity.term.startswith("weight(") for quantity in self.quantities[len(self.space.start) :]]
-        lower[len(self.space.start) :][weights] = 0
-        upper[len(self.space.start) :][weights] = 1
+        lower, upper = np.array(self.bounds).T
         margin = np.array([[-1], [1]]) * critical_value(ci_prob) * self.se
         with np.errstate(all="ignore"):
             above = self.value - lower
@@ -88,8 +90,8 @@ class Estimates:
                 "fit(), whose posterior allows for the uncertainty."
             ]
         return messages + [
-            f"{parameters[place].key} is at its limit, {limit:g}: the simpler model without it fits as well."
-            for place, limit in self.limits.items()
+            f"{parameters[index].key} is at its limit, {limit:g}: the simpler model without it fits as well."
+            for index, limit in self.limits.items()
         ]
 
     def flat_messages(self) -> list[str]:
@@ -101,11 +103,11 @@ class Estimates:
         )
         return [message] * bool(flat)
 
-    def _settle(self, places: list[int]) -> bool:
+    def _settle(self, indices: list[int]) -> bool:
         """Move these coordinates to 0, if that costs nothing."""
         found = self.maximum
-        u = self.maximum.u.copy()
-        u[self.space.position(places)] = 0
+        u = found.u.copy()
+        u[self.space.position(indices)] = 0
         with np.errstate(all="ignore"):
             value = found.surface.value(u)
         if settled := value > found.log_likelihood - _NO_LOSS:

@@ -71,12 +71,13 @@ class Maximum:
         return directions, values
 
     def _diagonalise(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """If B'(-H) B = V Λ V', the information along the directions B V is Λ."""
         values, vectors = np.linalg.eigh(np.nan_to_num(self.surface.curvature(self.u, basis), posinf=0, neginf=0))
         return basis @ vectors, values
 
     @cached_property
     def root(self) -> np.ndarray:
-        """A root of the covariance of u, kept to a sensible size along directions in which the likelihood is flat."""
+        """R = B V Λ^(-1/2), so that Cov(u) = R R', kept to a sensible size where the likelihood is flat."""
         directions, values = self.principal
         return directions / np.sqrt(np.maximum(np.abs(values), _FLATTEST))
 

@@ -23,12 +23,11 @@ _ROUNDS = 4
 
 
 class Profile:
-    def __init__(self, estimates: Estimates, place: int) -> None:
+    def __init__(self, estimates: Estimates, index: int) -> None:
         self.estimates = estimates
         self.found = estimates.maximum
-        self.place = place
-        quantity = estimates.quantities[place]
-        self.bounds = (0.0, 1.0) if quantity.term.startswith("weight(") else quantity.bounds
+        self.index = index
+        self.bounds = estimates.bounds[index]
         self.forward, self.back = self._scale()
         self.centre = float(self._f(self.found.u))
         # Not the standard error, which is 0 on a boundary: the change over a step of one either way.
@@ -39,49 +38,49 @@ class Profile:
         """Where the log-likelihood has fallen by z² / 2; a bound if it never does, and NaN if the search fails."""
         with np.errstate(all="ignore"):
             ends = [self.back(np.array(self._end(z, side))) for side in (-1, 1)]
-        if self.estimates.space.limits.get(self.place) == np.inf:
+        if self.estimates.space.limits.get(self.index) == np.inf:
             ends.reverse()
         return float(ends[0]), float(ends[1])
 
     def _scale(self) -> tuple[Map, Map]:
         """One on which the quantity is smooth in u, across a boundary too."""
-        if self.place in self.estimates.likelihood.layout.sd:
+        if self.index in self.estimates.likelihood.layout.sd:
             return np.square, np.sqrt
-        if self.estimates.space.limits.get(self.place) == np.inf:
+        if self.estimates.space.limits.get(self.index) == np.inf:
             return np.reciprocal, np.reciprocal
         return (np.log, np.exp) if self.bounds == (0, np.inf) else (np.asarray, np.asarray)
 
     def _f(self, u: np.ndarray) -> np.ndarray:
-        theta = self.estimates.space.theta(u)
         estimates = self.estimates
-        plain = estimates.quantities[self.place].variable in ("beta", "gamma", "alpha", "sd")
-        return self.forward((theta if plain else report(estimates.likelihood, theta))[..., self.place])
+        theta = estimates.space.theta(u)
+        plain = estimates.quantities[self.index].variable in ("beta", "gamma", "alpha", "sd")
+        return self.forward((theta if plain else report(estimates.likelihood, theta))[..., self.index])
 
     def _end(self, z: float, side: int) -> float:
         bound = float(np.sort(self.forward(np.array(self.bounds)))[int(side > 0)])
-        seen = {0.0: (self.found.u, self.centre, 0.0)}  # by the pull, in spreads: u, f and the root of the deviance
+        seen = {0.0: (self.found.u, self.centre, 0.0)}  # by c's shift in spreads: u, f and the deviance's root
 
-        def excess(pull: float) -> float:
-            if pull not in seen:
-                start = seen[max(each for each in seen if each < pull)][0]
-                u = self._solve(self.estimates.space.off_edge(start), self.centre + side * pull * self.spread)
+        def excess(shift: float) -> float:
+            if shift not in seen:
+                start = seen[max(each for each in seen if each < shift)][0]
+                u = self._solve(self.estimates.space.off_edge(start), self.centre + side * shift * self.spread)
                 loss = self.found.log_likelihood - self.found.surface.value(u)
-                seen[pull] = u, float(self._f(u)), np.sqrt(2 * max(loss, 0)) if loss > -0.05 else np.nan
-            return seen[pull][2] - z
+                seen[shift] = u, float(self._f(u)), np.sqrt(2 * max(loss, 0)) if loss > -0.05 else np.nan
+            return seen[shift][2] - z
 
         inside = 0.0
-        for pull in z * (1 + _WIDTH**2) * 2.0 ** np.arange(_DOUBLINGS):
-            if not np.isfinite(excess(pull)):
+        for shift in z * (1 + _WIDTH**2) * 2.0 ** np.arange(_DOUBLINGS):
+            if not np.isfinite(excess(shift)):
                 return np.nan
-            if excess(pull) > 0:
+            if excess(shift) > 0:
                 try:
-                    root = optimize.brentq(excess, inside, pull, xtol=_TOLERANCE)
+                    root = optimize.brentq(excess, inside, shift, xtol=_TOLERANCE)
                 except ValueError:
                     return np.nan
                 return seen[root][1] if abs(excess(root)) < 0.05 else np.nan
-            if abs(seen[pull][1] - bound) < _TOLERANCE * self.spread:
+            if abs(seen[shift][1] - bound) < _TOLERANCE * self.spread:
                 break
-            inside = pull
+            inside = shift
         return bound
 
     def _solve(self, u: np.ndarray, target: float) -> np.ndarray:
@@ -99,6 +98,7 @@ class Profile:
             return values[0], np.subtract(*np.split(values[1:], 2)) / (2 * _STEP)
 
         slope = miss(u, self.found.root)[1]
+        # The penalty adds s s' to an information of I, and (I + s s')⁻¹ = I - s s' / (1 + s's).
         basis = self.found.root @ np.linalg.cholesky(np.eye(len(u)) - np.outer(slope, slope) / (1 + slope @ slope))
         likelihood = self.found.surface.along(u, basis)
 

@@ -57,7 +57,7 @@ def describe(rule: Rule) -> str:
 
 
 def finer(problem: Problem, rule: Rule) -> Rule:
-    (effects, size) = rule.nodes.shape
+    effects, size = rule.nodes.shape
     points = points_of(rule)
     fine = rule_for(problem.likelihood, "fine")
     if points is None:
@@ -72,9 +72,10 @@ def finer(problem: Problem, rule: Rule) -> Rule:
 def measure(found: Maximum) -> Error:
     """The shift is one Newton step with the finer rule's score."""
     problem = found.surface.problem
-    (theta, jacobian) = found.surface.space.theta_and_jacobian(found.u)
+    theta, jacobian = found.surface.space.theta_and_jacobian(found.u)
     better = problem.marginal(theta, finer(problem, found.surface.rule), score_groups=1)
     root = jacobian @ found.root
+    # With Cov(θ) = R R', the step is R R' score, and a standard error is the length of a row of R.
     shifts = root @ (better.score[0] @ root) / np.maximum(np.linalg.norm(root, axis=1), 1e-300)
     return Error(float(better.log_marginal.sum() - found.log_likelihood), float(np.abs(shifts).max()))
 

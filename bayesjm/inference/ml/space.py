@@ -5,6 +5,8 @@ t's degrees of freedom, a probability of extra zeros) depends on the square of i
 a smooth parabola across a singular fit, where on a log scale it would be flat for ever.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
@@ -73,7 +75,8 @@ class Space:
         odds = values[..., self._odds] ** 2 + _NEAREST
         values[..., self._odds] = odds / (1 + odds)
 
-        (i, j) = self._pairs
+        i, j = self._pairs
+        # An SD is the length of a row of L, and the partial correlation (i, j) is L_ij / |L[i, j:]|.
         diagonal = values[..., self._sd]
         squares = np.zeros((*diagonal.shape, len(self._sd)), u.dtype)
         squares[..., i, j] = values[..., self._partial] ** 2
@@ -92,20 +95,21 @@ class Space:
     def coordinates(self, theta: np.ndarray) -> np.ndarray:
         """The u of this θ, moved off any boundary."""
         values = np.array(theta, float)
-        (i, j) = self._pairs
+        i, j = self._pairs
         values[self._log] = np.log(theta[self._log])
         values[self._logit] = special.logit(theta[self._logit])
         values[self._inverse] = (theta[self._inverse] - self._lower[self._inverse]) ** -0.5
         values[self._odds] = np.sqrt(theta[self._odds] / (1 - theta[self._odds]))
         partial = np.zeros((len(self._sd), len(self._sd) + 1))
         partial[i, j + 1] = theta[self._partial]
+        # |L[i, j:]| = sd_i Π √(1 - partial_ik²) over k < j
         lengths = theta[self._sd, None] * np.cumprod(np.sqrt(1 - partial**2), axis=1)
         values[self._partial] *= lengths[i, j]
         values[self._sd] = lengths[:, -1]
         return self.off_edge(values[self.free])
 
     def escaped(self, theta: np.ndarray) -> list[int]:
-        """The places of the parameters that have run off towards 0 or infinity."""
+        """The indices of the parameters that have run off towards 0 or infinity."""
         moved = np.abs(self._to_centred @ (theta - self.start))
         moved[self._log] = np.abs(np.log(theta[self._log] / self.start[self._log]))
         return np.flatnonzero(moved > self._farthest).tolist()
@@ -116,6 +120,6 @@ class Space:
         moved[edges] = np.copysign(np.maximum(np.abs(u[edges]), _OFF_EDGE * self._size[self._edges]), u[edges])
         return moved
 
-    def position(self, places: np.ndarray | range | list[int]) -> np.ndarray:
+    def position(self, indices: np.ndarray | Sequence[int]) -> np.ndarray:
         """Where these entries of θ are in u."""
-        return np.searchsorted(self.free, places)
+        return np.searchsorted(self.free, indices)

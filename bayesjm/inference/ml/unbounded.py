@@ -16,8 +16,8 @@ def is_starved(problem: Problem) -> bool:
 
 
 def why_unbounded(problem: Problem, escaped: list[int]) -> str:
-    """`escaped` holds the places of any parameters that have run off."""
-    parameters = [problem.likelihood.layout.parameters[place] for place in escaped]
+    """`escaped` holds the indices of any parameters that have run off."""
+    parameters = [problem.likelihood.layout.parameters[index] for index in escaped]
     if parameters and all(parameter.variable != "baseline" for parameter in parameters):
         return (
             f"The likelihood has no maximum: it keeps rising as {parameters[0].key} runs to its limit. Look for a "
