@@ -34,9 +34,17 @@ class Measurements:
 
     def at(self, visit: np.ndarray) -> "Measurements":
         """Those of new visits, each of which is a copy of one of these."""
-        row = np.searchsorted(self.visit, visit)
-        found = np.flatnonzero(np.append(self.visit, -1)[row] == visit)
-        return Measurements(found, self.y[row[found]], self.trials[row[found]])
+        row = self._row_of_visit.take(visit, mode="clip")
+        found = np.flatnonzero(row >= 0)
+        row = row[found]
+        return Measurements(found, self.y[row], self.trials[row])
+
+    @cached_property
+    def _row_of_visit(self) -> np.ndarray:
+        """-1 if it has none. The last entry stands for all later visits."""
+        row = np.full(self.visit.max(initial=-1) + 2, -1)
+        row[self.visit] = np.arange(len(self.visit))
+        return row
 
 
 class Wide(NamedTuple):

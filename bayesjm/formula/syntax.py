@@ -314,15 +314,15 @@ def _call(written: str, node: ast.Call, text: str) -> Expression:
 
 def _surv_arguments(node: ast.Call, text: str) -> list[ast.expr]:
     """The times and the status. As in R, the unnamed arguments take the places that the named ones leave."""
-    places = ("time", "time2", "event")
+    names = ("time", "time2", "event")
     given: dict[str, ast.expr] = {}
     for keyword in node.keywords:
-        if keyword.arg not in (*places, "type") or keyword.arg in given:
+        if keyword.arg not in (*names, "type") or keyword.arg in given:
             raise FormulaError(f"Cannot use {keyword.arg}= in {text}: Surv() takes time, time2 and event, once each.")
         given[keyword.arg] = keyword.value
-    free = [place for place in places if place not in given]
+    free = [name for name in names if name not in given]
     given |= zip(free, node.args, strict=False)
-    arguments = [given[place] for place in places if place in given]
+    arguments = [given[name] for name in names if name in given]
     if len(node.args) > len(free) or "time" not in given or len(arguments) < 2:
         raise FormulaError(
             f"{text} has the wrong number of arguments. Write Surv(time, status) or Surv(entry, time, status)."

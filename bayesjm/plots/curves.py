@@ -24,7 +24,7 @@ _CURVES = {
 
 
 @dataclass(frozen=True)
-class Measurements:
+class MarkerPoints:
     """Those of one marker, in order of subject and then of time."""
 
     name: str
@@ -58,14 +58,14 @@ class SubjectPanel(NamedTuple):
     cause: int  # 0 if censored
 
 
-def time_axis(ax: Axes, marker: Measurements) -> None:
+def time_axis(ax: Axes, marker: MarkerPoints) -> None:
     ax.set_xlabel(marker.time_label)
     if marker.categories:
         ax.set_xticks(range(len(marker.categories)), marker.categories)
 
 
 @styled
-def trajectories(panels: list[tuple[Measurements, list[GroupPanel]]], has_event: bool) -> Figure:
+def trajectories(panels: list[tuple[MarkerPoints, list[GroupPanel]]], has_event: bool) -> Figure:
     columns = min(max(len(groups) for _, groups in panels), 4)
     heights = [-(-len(groups) // columns) for _, groups in panels]
     figure, axes = grid(sum(heights), columns, (6.4, 3.8) if columns == 1 else (4.2, 3.6))
@@ -80,7 +80,7 @@ def trajectories(panels: list[tuple[Measurements, list[GroupPanel]]], has_event:
     return figure
 
 
-def _group(ax: Axes, marker: Measurements, group: GroupPanel, mean_label: str) -> None:
+def _group(ax: Axes, marker: MarkerPoints, group: GroupPanel, mean_label: str) -> None:
     subject = group.subjects
     if marker.support != "binary":  # lines between 0 and 1 show nothing
         lines = [marker.of(i) for i in subject[evenly_spaced(len(subject), _LINES)]]
@@ -96,7 +96,7 @@ def _group(ax: Axes, marker: Measurements, group: GroupPanel, mean_label: str) -
 
 
 @styled
-def subjects(marker: Measurements, panels: list[SubjectPanel], causes: Sequence[str]) -> Figure:
+def subjects(marker: MarkerPoints, panels: list[SubjectPanel], causes: Sequence[str]) -> Figure:
     """The end of follow-up is marked if there are `causes`."""
     rows = -(-len(panels) // max(4, round(np.sqrt(len(panels)))))
     columns = -(-len(panels) // rows)  # six panels are 3 + 3, not 4 + 2
@@ -123,7 +123,7 @@ def subjects(marker: Measurements, panels: list[SubjectPanel], causes: Sequence[
 
 
 @styled
-def marginal(panels: list[tuple[Measurements, str, list[tuple[str, pd.DataFrame, pd.DataFrame]]]]) -> Figure:
+def marginal(panels: list[tuple[MarkerPoints, str, list[tuple[str, pd.DataFrame, pd.DataFrame]]]]) -> Figure:
     figure, axes = grid(len(panels), 1, (7.6, 3.8))
     for ax, (marker, held, curves) in zip(axes.flat, panels, strict=True):
         handles = []
@@ -145,7 +145,7 @@ def marginal(panels: list[tuple[Measurements, str, list[tuple[str, pd.DataFrame,
     return figure
 
 
-def _response_axis(axes: np.ndarray, marker: Measurements, compress: bool) -> None:
+def _response_axis(axes: np.ndarray, marker: MarkerPoints, compress: bool) -> None:
     """A few large counts would flatten everyone else's, so a skewed positive marker gets a square-root axis."""
     y = marker.y
     root = compress and marker.link == "log" and y.max() > 5 * y.mean()

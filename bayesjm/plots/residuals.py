@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from bayesjm.plots.curves import Measurements, time_axis
+from bayesjm.plots.curves import MarkerPoints, time_axis
 from bayesjm.plots.points import binned, dots, evenly_spaced
 from bayesjm.plots.style import FAINT, MODEL, OBSERVED, grid, hide, legend_below, styled
 
@@ -14,7 +14,7 @@ _POINTS = 20_000  # drawn in a panel; the binned means use all
 
 
 @styled
-def residuals(markers: list[tuple[Measurements, pd.DataFrame]], events: dict[str, pd.DataFrame], kind: str) -> Figure:
+def residuals(markers: list[tuple[MarkerPoints, pd.DataFrame]], events: dict[str, pd.DataFrame], kind: str) -> Figure:
     figure, axes = grid(len(markers) + len(events), 3, (3.7, 3.2))
     for row, (marker, view) in zip(axes, markers, strict=False):
         fitted, time, normal = row

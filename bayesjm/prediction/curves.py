@@ -56,8 +56,7 @@ class Curves:
         return np.concatenate(list(parallel.run(lambda block: self._block(thetas[block], b[block]), blocks)))
 
     def _block(self, thetas: np.ndarray, b: np.ndarray) -> np.ndarray:
-        each_draw = [self.hazard.hazards(*draw) for draw in zip(thetas, b, strict=True)]
-        hazards = np.stack(each_draw, axis=-1)  # (cause, node, draw)
+        hazards = self.hazard.hazards_by_draw(thetas, b)
         total = hazards.sum(axis=0)
         gathered = (self.integral @ total).reshape(-1, self.subjects, len(thetas))  # (slot, subject, draw)
         cumulative = np.cumsum(gathered, axis=0)

@@ -30,7 +30,7 @@ KINDS = {  # by PyMC's names
 class Prior:
     """A distribution cut to `bounds`, or a beta stretched over them.
 
-    It is that of the parameter plus Σ weight × θ[place] over `centring`: an intercept's prior concerns its value at
+    It is that of the parameter plus Σ weight × θ[index] over `centring`: an intercept's prior concerns its value at
     the covariates' means, and a hazard's priors concern it along the mean trajectory. Only an unbounded parameter is
     centred, and none depends on itself through others. For a parameter with a parent, the SD is a multiple of the
     parent.

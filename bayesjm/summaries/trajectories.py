@@ -10,7 +10,7 @@ import pandas as pd
 from bayesjm.inference.intervals import summarise
 from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
-from bayesjm.plots.curves import Measurements
+from bayesjm.plots.curves import MarkerPoints
 from bayesjm.plots.points import evenly_spaced
 from bayesjm.prediction.draws import DRAWS
 from bayesjm.prediction.markers import target_label
@@ -52,7 +52,7 @@ class Trajectories:
         y = cohort.y[:, k] / cohort.trials[:, k]
         label = self.time or "visit, in the order of the data"
         marker = self.marker.name, self.marker.link, self.marker.support
-        self.measurements = Measurements(*marker, cohort.subject, self.x, y, label, self.categories)
+        self.measurements = MarkerPoints(*marker, cohort.subject, self.x, y, label, self.categories)
 
     def _choose(self, time: str | None) -> str | None:
         spec = self.posterior.spec

@@ -24,12 +24,21 @@ class CumulativeHazard:
         self.rows = process.rows_at(cohort, subject[nodes.owner], nodes.time)
 
     def hazards(self, theta: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """(cause, node), with the arguments of `linear_predictor`. Hazards that are too large keep their ratios."""
-        eta = linear_predictor(self.rows, theta, b).reshape(self.causes, -1)
-        if eta.max(initial=0) > _LOG_RANGE:
-            eta -= np.maximum(eta.max(axis=0) - _LOG_RANGE, 0)
-        return np.exp(np.maximum(eta, -_LOG_RANGE, out=eta), out=eta)
+        """(cause, node), with the arguments of `linear_predictor`."""
+        return _exp(linear_predictor(self.rows, theta, b).reshape(self.causes, -1))
+
+    def hazards_by_draw(self, thetas: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """(cause, node, draw), given b of shape (draw, subject, effect)."""
+        eta = np.stack([linear_predictor(self.rows, *draw) for draw in zip(thetas, b, strict=True)], axis=-1)
+        return _exp(eta.reshape(self.causes, len(self.nodes.time), len(thetas)))
 
     def total(self, hazards: np.ndarray) -> np.ndarray:
         """(cause, interval), from those hazards."""
         return np.array([np.bincount(self.nodes.owner, mass, self.intervals) for mass in hazards * self.nodes.weight])
+
+
+def _exp(eta: np.ndarray) -> np.ndarray:
+    """In place, with the causes along the first axis. Hazards that are too large keep their ratios."""
+    if eta.max(initial=0) > _LOG_RANGE:
+        eta -= np.maximum(eta.max(axis=0) - _LOG_RANGE, 0)
+    return np.exp(np.maximum(eta, -_LOG_RANGE, out=eta), out=eta)
