@@ -12,7 +12,6 @@ from bayesjm.labels import few
 from bayesjm.likelihood.effects.average import average
 from bayesjm.likelihood.effects.normal import Distribution
 from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
-from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.prediction.draws import TargetDraws
 from bayesjm.prediction.history import is_crossed
@@ -57,10 +56,8 @@ class Predictor:
         self.target = target
         self.seed = seed
         self.marker = likelihood.spec.markers[k]
-        self.places = likelihood.markers[k]
+        self.process = likelihood.markers[k]
         self.thetas = target.thetas.reshape(-1, target.thetas.shape[-1])
-        self.family = FAMILIES[self.marker.family]
-        self.auxiliary = likelihood.markers[k].family_parameters(self.thetas[:, None])
 
     def chunks(self, visit: np.ndarray | None = None) -> Iterator[np.ndarray]:
         """The visits, as many at a time as are cheap to hold."""
@@ -80,54 +77,50 @@ class Predictor:
             mu = self._population.mean(self.marker.link, eta, loading, variance)
         else:
             mu = average(self.marker.link, eta, variance)
-        return self.family.mean(mu, 1.0, *self.auxiliary)
+        return self.process.family.mean(mu, 1.0, *self.process.family_parameters(self.thetas[:, None]))
 
     def observation(self, visit: np.ndarray) -> np.ndarray:
         """A new response. What a mean would average over is drawn once for each subject."""
         eta, loading, variance = self._linear(visit)
         out = np.empty(eta.shape)
-        auxiliary = [values[:, 0] for values in self.auxiliary]
+        parameters = self.process.family_parameters(self.thetas)
         for j, (row, subject) in enumerate(zip(*(keys[visit] for keys in self._keys), strict=True)):
             own = eta[:, j]
             if variance.any():
                 own = own + np.sqrt(variance[:, 0]) * self._stream(1, subject, self.k).standard_normal(len(own))
             if self.target.name == "marginal":
                 own = own + self._population.draw(self._stream(2, subject), 1)[:, 0] @ loading[j]
-            mu = self.places.inverse_link(own)
             trials = self.cohort.trials[visit[j], self.k]
-            out[:, j] = self.family.draw(self._stream(3, row, self.k), mu, np.full(len(mu), trials), *auxiliary)
+            out[:, j] = self.process.draw(own, trials, parameters, self._stream(3, row, self.k))
         return out
 
     def _linear(self, visit: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """η, the (visit, effect) loadings on b, and the (draw, 1) variance of the intercepts to be averaged over."""
         frame = self.cohort.frame(visit)
-        marker = self.marker
-        eta = self.thetas[:, self.places.beta] @ marker.fixed.matrix(frame).T + marker.offset.matrix(frame).sum(axis=1)
+        predictor = self.process.predictor(frame)
+        subject, position = np.unique(self.cohort.subject[visit], return_inverse=True)
+        b = self.target.effects(subject) if self.target.effects else None
+        eta = predictor.at(self.thetas, b, position)
         loading = np.zeros((len(visit), len(self.likelihood.layout.sd)))
-        if marker.random:
-            loading[:, self.places.effects] = np.hstack([design.matrix(frame) for design in marker.random])
-        if self.target.effects is not None:
-            subject, position = np.unique(self.cohort.subject[visit], return_inverse=True)
-            b = self.target.effects(subject)
-            for effect in self.places.effects:
-                eta += b[:, position, effect] * loading[:, effect]
-        return eta, loading, self._add_clusters(frame, eta)
+        for term in predictor.terms:
+            if term.effect >= 0:
+                loading[:, term.effect] = term.column
+        return eta, loading, self._add_new_clusters(frame, eta)
 
-    def _add_clusters(self, frame: pd.DataFrame, eta: np.ndarray) -> np.ndarray:
+    def _add_new_clusters(self, frame: pd.DataFrame, eta: np.ndarray) -> np.ndarray:
+        """Draw an intercept for each cluster that the fit never saw. Returns the variance of the factors not given."""
         variance = np.zeros((len(eta), 1))
-        for cluster, levels in zip(self.marker.clusters, self.places.clusters, strict=True):
-            place = self.likelihood.layout.parameters[levels[0]].parent
-            sd = self.thetas[:, place, None]
+        for cluster, index in zip(self.marker.clusters, self.process.cluster_sds, strict=True):
+            sd = self.thetas[:, index, None]
             if not set(cluster.variables) <= set(frame):
                 variance += sd**2 * (self.target.name != "zero")
                 continue
-            codes = cluster.codes(frame, unseen=True)
-            eta += np.where(codes >= 0, self.thetas[:, levels.start + codes], 0)
+            new = cluster.codes(frame, unseen=True) < 0
             in_b = self.target.name == "history" and not is_crossed(self.likelihood.spec, cluster.variables)
-            if (codes < 0).any() and not in_b:
-                keys, position = np.unique(_hash(frame.loc[codes < 0, list(cluster.variables)]), return_inverse=True)
-                fresh = np.column_stack([self._stream(0, key, place).standard_normal(len(eta)) for key in keys])
-                eta[:, codes < 0] += sd * fresh[:, position]
+            if new.any() and not in_b:
+                keys, position = np.unique(_hash(frame.loc[new, list(cluster.variables)]), return_inverse=True)
+                fresh = np.column_stack([self._stream(0, key, index).standard_normal(len(eta)) for key in keys])
+                eta[:, new] += sd * fresh[:, position]
         return variance
 
     def _stream(self, *key: int) -> np.random.Generator:
