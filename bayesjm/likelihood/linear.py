@@ -21,10 +21,11 @@ class LinearPredictor(NamedTuple):
         coefficients = factors[:, [term.theta for term in common]] * factors[:, [term.other for term in common]]
         eta = self.offset + coefficients @ np.reshape([term.column for term in common], (len(common), len(self.offset)))
         for term in self.terms:
+            column = term.column if term.other < 0 else factors[:, [term.other]] * term.column
             if term.level is not None:
-                eta += factors[:, term.theta + term.level] * factors[:, [term.other]] * term.column
+                eta += factors[:, term.theta + term.level] * column
             elif term.effect >= 0 and b is not None:
-                eta += b[:, subject, term.effect] * factors[:, [term.other]] * term.column
+                eta += b[:, subject, term.effect] * column
         return eta
 
 
