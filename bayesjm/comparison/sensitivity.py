@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesjm.data.time_axis import snap
 from bayesjm.errors import DataError
 from bayesjm.inference.intervals import STATISTICS, summarise
 from bayesjm.inference.posterior import Posterior

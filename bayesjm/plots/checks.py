@@ -95,8 +95,9 @@ def groups(ax: Axes, band: pd.DataFrame, xlabel: str) -> None:
 def p_values(ax: Axes, p_values: pd.Series, effect: str, level: float, replicates: int) -> None:
     """`p_values` is indexed by the statistic and by the effect, or by that and a second one."""
     least = 0.6 / (replicates + 1)
+    gap = "\n" if len(p_values) <= 5 else " "  # more names have room for only one line each
     names = [
-        name.replace("_by", "\nby").replace("_", " ") + label.removeprefix(effect).replace(",", "\nwith", 1)
+        name.replace("_by", f"{gap}by").replace("_", " ") + label.removeprefix(effect).replace(",", f"{gap}with", 1)
         for name, label in p_values.index
     ]
     ax.axvspan(level, 1.2, **_SHADE)
