@@ -46,7 +46,7 @@ def glmm(
     link
         ``"logit"`` (the default), ``"probit"`` or ``"cloglog"`` for a Bernoulli or binomial marker.
     distribution
-        Of b_i: ``"normal"``, ``"t"``, ``"skewnormal"`` or ``"mixture"``.
+        Of b_i: ``"normal"``, ``"t"``, ``"skewnormal"``, ``"mixture"`` or ``"flexible"``.
     components
         Of a mixture: 2 (the default) or 3.
     priors

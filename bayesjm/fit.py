@@ -922,6 +922,13 @@ class Fit:
         """
         return figures.random_effects(self._posterior, effects, show_ids)
 
+    def plot_distribution(self, effects: str | Sequence[str] | None = None, *, ci_prob: float = 0.95) -> Figure:
+        """Each effect's fitted density with its pointwise band, beside the normal of the same SD.
+
+        Under ``distribution="flexible"``, an intercept is shown as the level at the subjects' first visit.
+        """
+        return figures.distribution(self._posterior, effects, ci_prob)
+
     def plot_shrinkage(self, effects: str | Sequence[str] | None = None, *, show_ids: bool = True) -> Figure:
         """Arrows from each subject's unpooled estimate to the empirical Bayes one, for one effect or two.
 

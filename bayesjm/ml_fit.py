@@ -26,7 +26,7 @@ class MLFit:
         rule = quadrature.describe(self._ml.maximum.surface.rule)
         lines = [
             self._description.headline,
-            "Maximum likelihood" + f" ({rule})" * (not quadrature.is_linear(self._ml.problem.likelihood.spec)),
+            "Maximum likelihood" + f" ({rule})" * (not self._ml.problem.likelihood.is_linear),
             f"log-likelihood {self.log_likelihood:.2f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}, "
             f"{self.n_parameters} parameters",
         ]

@@ -67,7 +67,7 @@ class Model:
         tune: int = nuts.Settings.tune,
         chains: int = nuts.Settings.chains,
         cores: int | None = None,
-        target_accept: float = nuts.Settings.target_accept,
+        target_accept: float | None = None,
         random_seed: Seed = None,
         progressbar: bool = True,
         thin_effects: int = 1,
@@ -83,7 +83,7 @@ class Model:
         chains, cores
             The number of chains, and the most that run at once. By default, as many as there are cores.
         target_accept
-            Raise it towards 1 if draws diverge.
+            Raise it towards 1 if draws diverge. By default 0.85, or 0.9 under the flexible distribution.
         random_seed
             The same seed gives the same draws, whatever `cores` and `executor` are.
         progressbar
@@ -95,6 +95,8 @@ class Model:
         executor
             A Dask client or a `concurrent.futures.Executor` on which to run the chains.
         """
+        if target_accept is None:
+            target_accept = self._problem.likelihood.layout.distribution.target_accept
         settings = nuts.Settings(draws, tune, chains, target_accept, thin_effects)
         rng = np.random.default_rng(random_seed)
         if not self._added_variables():

@@ -147,6 +147,8 @@ SHAPES = {
     ),
 }
 
+SHAPES["flexible"] = SHAPES["mixture"][0], {"sd(Intercept)": 1}  # its bends have no true value in these data
+
 
 def _shaped(distribution):
     def study(subjects, seed):

@@ -11,7 +11,6 @@ from bayesjm.checks.interface import GRID, EmpiricalBayes
 from bayesjm.data.cohort import Cohort
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.conditional import Conditional, conditional, rule_for
-from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
 from bayesjm.likelihood.linear import linear_predictor
 
@@ -109,7 +108,6 @@ def _residuals(likelihood: Likelihood, cohort: Cohort, rows: Rows, theta: np.nda
 
 def _density(likelihood: Likelihood, rows: Rows, theta: np.ndarray, fitted: Conditional, w: np.ndarray) -> np.ndarray:
     """(subject, point), of w · b. One too narrow for the grid is widened in a way that leaves N(0, 1) as it is."""
-    spec = likelihood.spec
     sd = np.sqrt(w @ fitted.distribution.covariance @ w)
     mean = fitted.mean @ w[:, None] / sd
     variance = _variances(w[None], fitted.covariance) / sd**2
@@ -118,7 +116,7 @@ def _density(likelihood: Likelihood, rows: Rows, theta: np.ndarray, fitted: Cond
     mean = mean * np.sqrt((1 - _STEP**2) / (1 - np.minimum(variance, _STEP**2)))
     variance = np.maximum(variance, _STEP**2)
     normal = np.exp(-0.5 / variance * (GRID - mean) ** 2) / np.sqrt(2 * np.pi * variance)
-    if spec.distribution == "normal" and not spec.event and all(FAMILIES[m.family].normal for m in spec.markers):
+    if likelihood.is_linear:
         return normal
     return np.where(narrow, normal, sd * _on_line(rows, theta, fitted, w, sd * GRID))
 

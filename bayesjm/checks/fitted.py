@@ -51,8 +51,10 @@ class Fitted:
 
     def advice(self, remedies: Sequence[str]) -> list[str]:
         causes = "a wrong time trend, a missing covariate" + (", a wrong event model" if self.spec.event else "")
-        names = dict.fromkeys([*remedies[:1], "mixture", *DISTRIBUTIONS])
+        names = dict.fromkeys(["flexible", *remedies[:1], "mixture", *DISTRIBUTIONS])
         others = [f'distribution="{name}"' for name in names if name not in ("normal", self.spec.distribution)]
+        if self.spec.distribution == "flexible":  # it holds the others' shapes, but for groups far apart
+            others = ['distribution="mixture" if plot_distribution() shows separate groups']
         return [
             "This is evidence against the model as a whole, and not the probability that the model is wrong. The "
             f"distribution of the random effects is one possible cause; {causes} or a wrong variance can do the same.",

@@ -11,10 +11,11 @@ from bayesjm import memory
 from bayesjm.inference.priors import mixed_sd
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
-from bayesjm.likelihood.conditional import rule_for
+from bayesjm.likelihood.conditional import cheapest_rule, rule_for
 from bayesjm.parallel import Workers, batches
 from bayesjm.spec.priors import KINDS
 
+_MOST_POINTS = 2000
 _TRIAL_DRAWS = 6
 _TRIAL_SUBJECTS = 500
 _WORK = 5e9  # evaluations of a row at a point, before draws are thinned
@@ -68,16 +69,14 @@ def choose_rule(problem: Problem, thetas: np.ndarray) -> tuple[Rule, float]:
     if subjects > _TRIAL_SUBJECTS:
         problem = problem.with_cohort(problem.cohort.take(np.linspace(0, subjects - 1, _TRIAL_SUBJECTS).astype(int)))
     trial = thetas[np.linspace(0, len(thetas) - 1, _TRIAL_DRAWS).astype(int)]
-    fine = rule_for(likelihood, "fine")
-    best = log_marginals(problem, fine, trial)
-    for rule in (rule_for(likelihood, "rough"), rule_for(likelihood)):
-        errors = (log_marginals(problem, rule, trial) - best).mean(axis=0)
-        error = float(abs(errors.mean()) * subjects)
-        if error < tolerance(subjects) and np.abs(errors).max() < 0.03:
-            return rule, error
-    if len(fine.log_weight) <= 2000:  # the finest is affordable, and is taken to be no worse than the last
-        return fine, error
-    return rule, error
+    rule, errors = cheapest_rule(
+        likelihood,
+        lambda rule: log_marginals(problem, rule, trial).mean(axis=0),
+        lambda errors: abs(errors.mean()) * subjects < tolerance(subjects) and np.abs(errors).max() < 0.03,
+    )
+    if len(rule.log_weight) > _MOST_POINTS:  # the finest is too dear
+        rule = min(rule, rule_for(likelihood), key=lambda each: len(each.log_weight))
+    return rule, float(abs(errors.mean()) * subjects)
 
 
 def log_priors(problem: Problem, theta: np.ndarray) -> xr.Dataset:

@@ -104,8 +104,7 @@ class MaximumLikelihood:
     @property
     def accuracy(self) -> str:
         error = self.error
-        spec = self.problem.likelihood.spec
-        if quadrature.is_linear(spec):
+        if self.problem.likelihood.is_linear:
             return "The integral over the random effects is exact."
         verdict = "More points do not change the answer" if error.small else "More points change the answer"
         if not error.small and error.shift < quadrature.MAX_SHIFT:
@@ -145,7 +144,7 @@ class MaximumLikelihood:
 def maximise_likelihood(problem: Problem, points: int | None) -> MaximumLikelihood:
     """It warns of whatever makes the result doubtful."""
     rule = None if points is None else quadrature.read_points(points, len(problem.likelihood.layout.sd))
-    if rule is None or quadrature.is_linear(problem.likelihood.spec):
+    if rule is None or problem.likelihood.is_linear:
         found = quadrature.maximise_accurately(problem)
     else:
         found = maximise(problem, rule, exact=True)

@@ -78,7 +78,8 @@ def prior_table(layout: Layout, priors: tuple[Prior, ...]) -> compiled.PriorTabl
         np.eye(len(priors)) + centring,
         _inverse(centring),
         np.linalg.inv(mix) if any(prior.mix for prior in priors) else np.zeros((0, 0)),
-        layout.partial + np.diag(np.add(layout.sd, 1)),
+        layout.sd.start,
+        layout.partial,
     )
 
 

@@ -13,6 +13,7 @@ from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.priors import PriorTable
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.conditional import Conditional, conditional
+from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.spec.model import Spec
 from bayesjm.spec.priors import Prior
@@ -29,7 +30,7 @@ class Problem:
     @classmethod
     def build(cls, spec: Spec, cohort: Cohort, priors: Mapping[Any, Any] | None = None) -> "Problem":
         """With the default priors for these data, but for the overrides in `priors`."""
-        likelihood = Likelihood(spec)
+        likelihood = Likelihood(DISTRIBUTIONS[spec.distribution].trained(spec, cohort))
         defaults, start = default_priors(likelihood, cohort)
         chosen = override(likelihood, defaults, priors or {})
         for index, prior in enumerate(chosen):

@@ -1,10 +1,11 @@
 """The distribution of b_i. It is b = M x, where x has a standard shape and M gives b its SDs and correlations.
 
-`derive` turns θ into one flat vector of all that the densities need: four matrices, log |M|, then the shape.
+`derive` turns θ into one flat vector of all that the densities need, and `parts` names its pieces. The `shape` is:
 
     t            the degrees of freedom; x is a standard multivariate t
     skew normal  each effect's slant, then each one's mean before centring; the entries of x are independent
     mixture      the log weights, then the components' means; each component of x has unit covariance
+    flexible     see `bayesjm.kernels.flexible`
 """
 
 import cmath
@@ -13,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesjm.kernels.jit import helper, kernel
+from bayesjm.kernels import flexible, margins, matrices
+from bayesjm.kernels.jit import helper, kernel, merged
 from bayesjm.kernels.special import LOG_2, LOG_ROOT_2PI, STEP, digamma, log_normal_cdf, reciprocal
 from bayesjm.kernels.vectors import fill
 
-NORMAL, STUDENT, SKEW_NORMAL, MIXTURE = range(4)
-FACTOR, INVERSE, ROOT, PRECISION = range(4)  # M, M⁻¹, the Cholesky factor of G, and the precision for whitening
+NORMAL, STUDENT, SKEW_NORMAL, MIXTURE, FLEXIBLE = range(5)
 
 
 class Effects(NamedTuple):
@@ -27,18 +28,65 @@ class Effects(NamedTuple):
     kind: int
     components: int
     first: int
-    partial: np.ndarray  # (effect, effect): each partial correlation's place after `first`, or -1
+    partial: np.ndarray  # (effect, effect): each partial correlation's index after `first`, or -1
+    margins: np.ndarray  # (effect, effect): the combinations of b whose margins are flexible
+    basis: np.ndarray  # (slope, bend): of a flexible margin
 
 
-@helper
-def _invert(lower: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(lower)):
-        out[i, i] = reciprocal(lower[i, i])
-        for j in range(i):
-            value = 0j
-            for k in range(j, i):
-                value -= lower[i, k] * out[k, j]
-            out[i, j] = value * out[i, i]
+class Derived(NamedTuple):
+    factor: np.ndarray  # M
+    inverse: np.ndarray  # M⁻¹
+    root: np.ndarray  # the Cholesky factor of G
+    precision: np.ndarray  # of the normal by which b is whitened
+    log_volume: np.ndarray  # one entry, log |M|
+    shape: np.ndarray
+
+
+@merged
+def parts(derived: np.ndarray, q: int) -> Derived:
+    """Views of a derived vector, or of a gradient in one."""
+    end = 4 * q * q
+    squares = derived[:end].reshape((4, q, q))
+    return Derived(squares[0], squares[1], squares[2], squares[3], derived[end : end + 1], derived[end + 1 :])
+
+
+@kernel
+def derive(effects: Effects, theta: np.ndarray) -> np.ndarray:
+    """Row 0 is the derived vector, and row 1 + j its derivative in ``θ[first + j]``, exact by a complex step."""
+    q = len(effects.partial)
+    free = theta[effects.first :]
+    shape_start = max(q, effects.partial.max() + 1)  # among the free parameters
+    shape_size = (0, 1, 2 * q, effects.components * (q + 1), q * (margins.LENGTH + 3 * q) + 1)[effects.kind]
+    given = np.zeros((1 + len(free), 4 * q * q + 1 + shape_size))  # what has derivatives of its own
+    if effects.kind == FLEXIBLE:
+        bends = effects.basis.shape[1]
+        for j in range(q):
+            first = shape_start + q + j * bends  # after each margin's departure
+            margin = margins.derive(effects.basis, free[first : first + bends], margins.DEGREE if q > 1 else 0)
+            for row in range(1 + bends):
+                own = parts(given[first + row if row else 0], q).shape[j * margins.LENGTH :]
+                for k in range(margins.LENGTH):
+                    own[k] = margin[row, k]
+
+    out = np.empty(given.shape)
+    stepped = np.empty(len(free), np.complex128)
+    vector = np.empty(given.shape[1], np.complex128)
+    scratch = np.empty((4, q, q), np.complex128)
+    derived = parts(vector, q)
+    for j in range(len(free)):
+        for k in range(len(free)):
+            stepped[k] = complex(free[k], STEP if k == j else 0.0)
+        for k in range(len(vector)):
+            vector[k] = complex(given[0, k], STEP * given[1 + j, k])
+        matrices.covariance_root(stepped, effects.partial, stepped, derived.root)
+        if effects.kind == FLEXIBLE:
+            flexible.join(effects.margins, derived.root, flexible.parts(derived.shape, q), scratch)
+        _shape(effects, stepped[shape_start:], derived.shape, scratch[0])
+        _standardise(effects, derived, scratch[0], scratch[1])
+        for k in range(len(vector)):
+            out[0, k] = vector[k].real
+            out[1 + j, k] = vector[k].imag * (1.0 / STEP)
+    return out
 
 
 @helper
@@ -47,99 +95,51 @@ def _shape(effects: Effects, free: np.ndarray, shape: np.ndarray, covariance: np
     q = len(covariance)
     components = effects.components
     for i in range(q):
-        covariance[i, i] = 1.0
+        for j in range(q):
+            covariance[i, j] = 1.0 if i == j else 0.0
     if effects.kind == STUDENT:
-        shape[0] = free[0]
+        df = shape[0] = free[0]
         for i in range(q):
-            covariance[i, i] = free[0] * reciprocal(free[0] - 2.0)
+            covariance[i, i] = df * reciprocal(df - 2.0)
     elif effects.kind == SKEW_NORMAL:
         for i in range(q):
-            shape[i] = free[i]
-            shape[q + i] = free[i] * reciprocal(cmath.sqrt(0.5 * math.pi * (1.0 + free[i] * free[i])))
-            covariance[i, i] -= shape[q + i] * shape[q + i]
-    elif effects.kind == MIXTURE:  # free: the shares that break the stick of weights, then the gaps between means
-        rest = 0j
-        for c in range(components - 1):
-            shape[c] = rest + cmath.log(free[c])
-            rest += cmath.log(1.0 - free[c])
-        shape[components - 1] = rest
+            slant = shape[i] = free[i]
+            mean = shape[q + i] = slant * reciprocal(cmath.sqrt(0.5 * math.pi * (1.0 + slant * slant)))
+            covariance[i, i] -= mean * mean
+    elif effects.kind == MIXTURE:
+        shares = free[: components - 1]  # that break the stick of weights
+        gaps = free[components - 1 :]  # between successive means
+        log_weights = shape[:components]
         means = shape[components:]
+        for c in range(components - 1):
+            log_weights[c + 1] = log_weights[c] + cmath.log(1.0 - shares[c])
+            log_weights[c] += cmath.log(shares[c])
         for i in range(q):
             centre = 0j
             for c in range(1, components):
-                means[c * q + i] = means[(c - 1) * q + i] + free[components - 1 + (c - 1) * q + i]
-                centre += cmath.exp(shape[c]) * means[c * q + i]
+                means[c * q + i] = means[(c - 1) * q + i] + gaps[(c - 1) * q + i]
+                centre += cmath.exp(log_weights[c]) * means[c * q + i]
             for c in range(components):
                 means[c * q + i] -= centre
                 for j in range(i + 1):
-                    covariance[i, j] += cmath.exp(shape[c]) * means[c * q + i] * means[c * q + j]
+                    covariance[i, j] += cmath.exp(log_weights[c]) * means[c * q + i] * means[c * q + j]
 
 
 @helper
-def _derive(effects: Effects, free: np.ndarray, matrices: np.ndarray, rest: np.ndarray) -> None:
-    """Complex arithmetic, on outputs that start at zero. The last two matrices are scratch."""
-    q = len(effects.partial)
-    used = len(effects.partial)
-    factor = matrices[FACTOR]
-    inverse = matrices[INVERSE]
-    root = matrices[ROOT]
-    precision = matrices[PRECISION]
-    spread = matrices[4]
-    scratch = matrices[5]
-    for i in range(q):
-        length = free[i]
-        for j in range(i):
-            if effects.partial[i, j] >= 0:
-                partial = free[effects.partial[i, j]]
-                root[i, j] = length * partial
-                length *= cmath.sqrt((1.0 - partial) * (1.0 + partial))
-                used += 1
-        root[i, i] = length
-    _shape(effects, free[used:], rest[1:], spread)
-    for j in range(q):  # Cholesky factor S of the covariance of x; then M = root S⁻¹
-        for i in range(j, q):
-            for k in range(j):
-                spread[i, j] -= spread[i, k] * spread[j, k]
-        pivot = reciprocal(cmath.sqrt(spread[j, j]))
-        for i in range(j, q):
-            spread[i, j] *= pivot
-    _invert(spread, scratch)
-    for i in range(q):
-        for k in range(i + 1):
-            for j in range(k + 1):
-                factor[i, j] += root[i, k] * scratch[k, j]
-        rest[0] += cmath.log(factor[i, i])
-    _invert(factor, inverse)
+def _standardise(effects: Effects, derived: Derived, covariance: np.ndarray, scratch: np.ndarray) -> None:
+    """M = root S⁻¹, where S Sᵀ is the `covariance` of x, so that b has G; and what follows from M."""
+    for i in range(len(scratch)):
+        for j in range(len(scratch)):
+            scratch[i, j] = 0j
+    matrices.cholesky(covariance)
+    matrices.invert(covariance, scratch)
+    matrices.product(derived.root, scratch, derived.factor)
+    matrices.invert(derived.factor, derived.inverse)
+    for i in range(len(scratch)):
+        derived.log_volume[0] += cmath.log(derived.factor[i, i])
     # The bulk of a t follows its scale and not its variance, and a mixture is whitened one component at a time.
-    _invert(root if effects.kind == SKEW_NORMAL else factor, scratch)
-    for k in range(q):
-        for i in range(k + 1):
-            for j in range(k + 1):
-                precision[i, j] += scratch[k, i] * scratch[k, j]
-
-
-@kernel
-def derive(effects: Effects, theta: np.ndarray) -> np.ndarray:
-    """Row 0 is the derived vector, and row 1 + j its derivative in ``θ[first + j]``, exact by a complex step."""
-    q = len(effects.partial)
-    count = len(theta) - effects.first
-    shape = (0, 1, 2 * q, effects.components * (q + 1))[effects.kind]
-    out = np.empty((1 + count, 4 * q * q + 1 + shape))
-    free = np.empty(count, np.complex128)
-    work = np.empty(6 * q * q + 1 + shape, np.complex128)
-    matrices = work[: 6 * q * q].reshape((6, q, q))
-    rest = work[6 * q * q :]
-    for j in range(count):
-        for k in range(count):
-            free[k] = complex(theta[effects.first + k], STEP if k == j else 0.0)
-        for k in range(len(work)):
-            work[k] = 0j
-        _derive(effects, free, matrices, rest)
-        for k in range(out.shape[1]):
-            value = work[k if k < 4 * q * q else k + 2 * q * q]
-            out[0, k] = value.real
-            out[1 + j, k] = value.imag / STEP
-    return out
+    matrices.invert(derived.root if effects.kind == SKEW_NORMAL else derived.factor, scratch)
+    matrices.cross_product(scratch, scratch, derived.precision)
 
 
 @helper
@@ -184,11 +184,11 @@ def standard_density(
             for j in range(q):
                 square += x[j, i] * x[j, i]
             log_term = math.log1p(square / df)
-            pull = (df + q) / (df + square)
+            rate = (df + q) / (df + square)
             value[i] += constant - 0.5 * (df + q) * log_term
-            d_shape[0] += weight[i] * (d_constant - 0.5 * log_term + 0.5 * pull * square / df)
+            d_shape[0] += weight[i] * (d_constant - 0.5 * log_term + 0.5 * rate * square / df)
             for j in range(q):
-                d_x[j, i] = -pull * x[j, i]
+                d_x[j, i] = -rate * x[j, i]
     elif effects.kind == SKEW_NORMAL:
         for j in range(q):
             for i in range(size):
@@ -198,8 +198,10 @@ def standard_density(
                 d_x[j, i] = shape[j] * ratio - point
                 d_shape[j] += weight[i] * ratio * point
                 d_shape[q + j] += weight[i] * d_x[j, i]
-    else:
+    elif effects.kind == MIXTURE:
         _mixture(effects.components, shape, x, value, d_x, weight, d_shape)
+    else:
+        flexible.standard_density(flexible.parts(shape, q), x, value, d_x, weight, flexible.parts(d_shape, q))
 
 
 @helper
@@ -235,6 +237,6 @@ def _mixture(
             share = math.exp(_component(components, shape, x, i, c) - top) / mass
             d_shape[c] += weight[i] * share
             for j in range(q):
-                pull = share * (x[j, i] - shape[components + c * q + j])
-                d_x[j, i] -= pull
-                d_shape[components + c * q + j] += weight[i] * pull
+                slope = share * (x[j, i] - shape[components + c * q + j])
+                d_x[j, i] -= slope
+                d_shape[components + c * q + j] += weight[i] * slope

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesjm.kernels import flexible
 from bayesjm.kernels.densities import D_PARAMETERS, SLOPE
-from bayesjm.kernels.effects import FACTOR, Effects, chain, standard_density
+from bayesjm.kernels.effects import FLEXIBLE, Effects, chain, parts, standard_density
 from bayesjm.kernels.jit import helper, kernel, merged
 from bayesjm.kernels.rows import OFFSET, Rows, chain_loadings
 from bayesjm.kernels.special import exp
@@ -155,15 +156,15 @@ def integrate(
 ) -> None:
     """Fill `out`, which starts at zero."""
     subjects, q = out.mean.shape
-    factor = derived[0, FACTOR * q * q :][: q * q].reshape((q, q))
-    shape = derived[0, 4 * q * q + 1 :]
+    factor = parts(derived[0], q).factor
+    shape = parts(derived[0], q).shape
     x = np.empty((q, POINTS))
     d_x = np.empty((q, POINTS))
     weights = np.empty(POINTS)
     log_prior = np.empty(POINTS)
     no_weight = np.zeros(POINTS)
     d_derived = np.zeros(derived.shape[1])
-    d_factor = d_derived[: q * q].reshape((q, q))
+    d_factor = parts(d_derived, q).factor
 
     # Every weighted sum over a subject's points lives in one vector, so that they can be rescaled together.
     blocks = len(rows.blocks)
@@ -195,7 +196,10 @@ def integrate(
                 _place(rule, lo, mode, information_factor, x, weight)
                 if len(anchors.mean) > 1:
                     _share(anchors, a, x, weight)
-                standard_density(effects, shape, x, prior, d_x, no_weight, d_shape)
+                if effects.kind == FLEXIBLE:
+                    flexible.spread(flexible.parts(shape, q), mode, information_factor, x, prior)
+                else:
+                    standard_density(effects, shape, x, prior, d_x, no_weight, d_shape)
                 add(weight, 1.0, prior)
                 at_points(theta, subject, x, weight)
                 previous = top
@@ -221,7 +225,7 @@ def integrate(
         if len(out.score):
             run = subjects // len(out.score)
             _add_score(rows, theta, i, subject.loading, factor, slopes, d_parameters, d_factor, out.score[i // run])
-            add(d_derived[4 * q * q + 1 :], 1.0, d_shape)
+            add(parts(d_derived, q).shape, 1.0, d_shape)
             if (i + 1) % run == 0:
                 chain(effects, derived, d_derived, out.score[i // run])
                 fill(d_derived, 0.0)

@@ -17,13 +17,13 @@ from bayesjm.kernels.whitening import Whitening
 class Coordinates(NamedTuple):
     """u = centre + matrix · position, except that a parameter under a hierarchical prior is then whitened.
 
-    That is the scalar form of what is done to b_i, with the data's `information` and `pull` on the parameter.
+    That is the scalar form of what is done to b_i, with the data's `information` and their `score` at 0.
     """
 
     centre: np.ndarray
     matrix: np.ndarray
     information: np.ndarray
-    pull: np.ndarray
+    score: np.ndarray
 
 
 @helper
@@ -52,20 +52,19 @@ def log_posterior(
     It writes θ, b and `weight` as `subject_terms` does. `further` is the gradient in θ of any other terms.
     """
     size = len(theta)
-    work = np.zeros((4 + size, size))
-    v = work[0]
-    u = work[1]
-    d_theta = work[2]
-    d_u = work[3]
-    jacobian = work[4:]
+    rotated = np.empty(size)  # centre + matrix · position
+    u = np.empty(size)
+    d_u = np.zeros(size)
+    d_theta = np.empty(size)
+    jacobian = np.empty((size, size))  # ∂θ/∂u
     copy(d_theta, further)
     for j in range(size):
-        u[j] = v[j] = coordinates.centre[j] + dot(coordinates.matrix[j], position)
+        u[j] = rotated[j] = coordinates.centre[j] + dot(coordinates.matrix[j], position)
     result = 0.0
     for j in range(size):
         if priors.parent[j] >= 0:
             variance, _ = _hierarchy(priors, coordinates, u, j)
-            u[j] = variance * coordinates.pull[j] + math.sqrt(variance) * v[j]
+            u[j] = variance * coordinates.score[j] + math.sqrt(variance) * rotated[j]
             result += 0.5 * math.log(variance)
 
     result += log_prior(priors, u, theta, jacobian, d_u)
@@ -88,7 +87,7 @@ def log_posterior(
     for j in range(size):
         if priors.parent[j] >= 0:
             variance, rate = _hierarchy(priors, coordinates, u, j)
-            d_u[priors.parent[j]] += rate * (0.5 + d_u[j] * (u[j] - 0.5 * math.sqrt(variance) * v[j]))
+            d_u[priors.parent[j]] += rate * (0.5 + d_u[j] * (u[j] - 0.5 * math.sqrt(variance) * rotated[j]))
             d_u[j] *= math.sqrt(variance)
     for j in range(size):
         add(gradient[:size], d_u[j], coordinates.matrix[j])

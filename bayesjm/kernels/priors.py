@@ -1,13 +1,13 @@
 """The priors' log densities, up to constants, and the map from unconstrained u to θ."""
 
-import cmath
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from bayesjm.kernels import matrices
 from bayesjm.kernels.jit import helper, kernel
-from bayesjm.kernels.special import STEP, reciprocal
+from bayesjm.kernels.special import STEP
 from bayesjm.kernels.vectors import dot
 
 NORMAL, STUDENT, LAPLACE, GAMMA, INVERSE_GAMMA, LOG_NORMAL, BETA = range(7)
@@ -19,13 +19,12 @@ class PriorTable(NamedTuple):
     kind: np.ndarray
     arguments: np.ndarray  # (parameter, 3)
     bounds: np.ndarray  # (parameter, 2)
-    parent: np.ndarray  # for a normal prior whose SD is itself a parameter, that one's place; else -1
+    parent: np.ndarray  # for a normal prior whose SD is itself a parameter, that one's index; else -1
     to_centred: np.ndarray  # (parameter, parameter), with determinant 1
     from_centred: np.ndarray  # its inverse
-    uncentre: (
-        np.ndarray
-    )  # (effect, effect): b from the effects whose SDs and correlations u holds; empty if u holds b's
-    places: np.ndarray  # (effect, effect): in θ, of the SDs on the diagonal and of partial correlations below, or -1
+    uncentre: np.ndarray  # (effect, effect): b from the effects whose SDs and correlations u holds; or empty, for b
+    first_sd: int  # in θ
+    partial: np.ndarray  # (effect, effect): each partial correlation's index in θ, or -1
 
 
 @helper
@@ -65,42 +64,26 @@ def _density(kind: int, x: float, a: float, b: float, c: float, lower: float, up
 
 
 @helper
-def _length(row: np.ndarray) -> complex:
-    square = 0j
-    for k in range(len(row)):
-        square += row[k] * row[k]
-    return cmath.sqrt(square)
+def _uncentre(priors: PriorTable, values: np.ndarray, root: np.ndarray, rows: np.ndarray) -> None:
+    """Replace the SDs and partial correlations of the centred effects with those of `uncentre` times them.
 
-
-@helper
-def _uncentre(places: np.ndarray, uncentre: np.ndarray, values: np.ndarray, work: np.ndarray) -> None:
-    """Replace the SDs and partial correlations of the centred effects with those of `uncentre` times them."""
-    q = len(places)
-    root = work[0]
-    rows = work[1]
+    By Gram-Schmidt on the rows of uncentre · root: an SD is a row's length, and a partial correlation is the cosine
+    between what remains of the row and an earlier one.
+    """
+    q = len(root)
+    matrices.covariance_root(values[priors.first_sd :], priors.partial, values, root)
     for i in range(q):
-        length = values[places[i, i]]
-        for j in range(q):
-            partial = 1.0 + 0j if j == i else (values[places[i, j]] if places[i, j] >= 0 else 0j)
-            root[i, j] = length * partial
-            length *= cmath.sqrt((1.0 - partial) * (1.0 + partial))
-    for i in range(q):  # Gram-Schmidt: a partial correlation is the cosine between a row's remainder and an earlier one
         for k in range(q):
             rows[i, k] = 0j
             for j in range(q):
-                rows[i, k] += uncentre[i, j] * root[j, k]
-        length = values[places[i, i]] = _length(rows[i])
+                rows[i, k] += priors.uncentre[i, j] * root[j, k]
+        values[priors.first_sd + i] = matrices.normalise(rows[i])
         for j in range(i):
-            if places[i, j] >= 0:
-                shared = 0j
+            if priors.partial[i, j] >= 0:
+                cosine = values[priors.partial[i, j]] = matrices.inner(rows[i], rows[j])
                 for k in range(q):
-                    shared += rows[i, k] * rows[j, k]
-                for k in range(q):
-                    rows[i, k] -= shared * rows[j, k]
-                values[places[i, j]] = shared * reciprocal(length)
-                length = _length(rows[i])
-        for k in range(q):
-            rows[i, k] *= reciprocal(length)
+                    rows[i, k] -= cosine * rows[j, k]
+                matrices.normalise(rows[i])
 
 
 @kernel
@@ -132,15 +115,15 @@ def log_prior(priors: PriorTable, u: np.ndarray, theta: np.ndarray, jacobian: np
             jacobian[j, k] = priors.from_centred[j, k] * slope[k]
 
     if len(priors.uncentre):  # derivatives by a complex step
-        q = len(priors.places)
-        first = priors.places[0, 0]
-        last = priors.places.max() + 1
+        first = priors.first_sd
+        last = max(first + len(priors.partial), priors.partial.max() + 1)
         values = np.zeros(size, np.complex128)
-        work = np.empty((2, q, q), np.complex128)
+        root = np.empty(priors.partial.shape, np.complex128)
+        rows = np.empty(priors.partial.shape, np.complex128)
         for j in range(first, last):
             for k in range(first, last):
                 values[k] = complex(theta[k], STEP * jacobian[j, j] if k == j else 0.0)
-            _uncentre(priors.places, priors.uncentre, values, work)
+            _uncentre(priors, values, root, rows)
             for k in range(first, last):
                 jacobian[k, j] = values[k].imag / STEP
         for k in range(first, last):

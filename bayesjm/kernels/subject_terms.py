@@ -9,80 +9,13 @@ import math
 
 import numpy as np
 
-from bayesjm.kernels.effects import INVERSE, PRECISION, Effects, chain, derive, standard_density
+from bayesjm.kernels import flexible
+from bayesjm.kernels.effects import FLEXIBLE, Derived, Effects, chain, derive, parts, standard_density
 from bayesjm.kernels.jit import helper, merged
 from bayesjm.kernels.rows import Rows, add_by_subject, log_likelihood, new_tile
 from bayesjm.kernels.special import LOG_ROOT_2PI
-from bayesjm.kernels.vectors import add, dot, fill, multiply, total
-from bayesjm.kernels.whitening import Whitening, backward, forward
-
-
-@helper
-def _component_pull(shape: np.ndarray, copies: int, inverse: np.ndarray, b: np.ndarray) -> None:
-    """Write into b each component's precision times its mean."""
-    q = len(b)
-    size = b.shape[1] // copies
-    for c in range(copies):
-        for k in range(q):
-            pull = 0.0
-            for j in range(k, q):
-                pull += inverse[j, k] * shape[copies + c * q + j]
-            fill(b[k, c * size : (c + 1) * size], pull)
-
-
-@helper
-def _sum_components(
-    shape: np.ndarray, copies: int, x: np.ndarray, value: np.ndarray, weight: np.ndarray, d_x: np.ndarray
-) -> float:
-    """Add each copy's own component's density to `value`, and sum over the copies. `weight` gets each one's share."""
-    q = len(x)
-    size = len(value) // copies
-    result = 0.0
-    for i in range(size):
-        top = -math.inf
-        mass = 0.0
-        for c in range(copies):
-            own = c * size + i
-            value[own] += shape[c] - q * LOG_ROOT_2PI
-            for j in range(q):
-                d_x[j, own] = shape[copies + c * q + j] - x[j, own]
-                value[own] -= 0.5 * d_x[j, own] ** 2
-            top = max(top, value[own])
-        for own in range(i, len(value), size):
-            weight[own] = math.exp(value[own] - top)
-            mass += weight[own]
-        for own in range(i, len(value), size):
-            weight[own] /= mass
-        result += top + math.log(mass)
-    for j in range(q):
-        multiply(d_x[j], weight)
-    return result
-
-
-@helper
-def _component_gradients(
-    shape: np.ndarray,
-    copies: int,
-    inverse: np.ndarray,
-    weight: np.ndarray,
-    d_x: np.ndarray,
-    d_pull: np.ndarray,
-    d_shape: np.ndarray,
-    d_inverse: np.ndarray,
-) -> None:
-    q = len(d_x)
-    size = len(weight) // copies
-    for c in range(copies):
-        lo = c * size
-        hi = (c + 1) * size
-        d_shape[c] += total(weight[lo:hi])
-        for j in range(q):
-            mean = copies + c * q + j
-            d_shape[mean] -= total(d_x[j, lo:hi])
-            for k in range(j + 1):
-                upstream = total(d_pull[k, lo:hi])
-                d_shape[mean] += upstream * inverse[j, k]
-                d_inverse[j, k] += upstream * shape[mean]
+from bayesjm.kernels.vectors import add, copy, dot, fill, multiply, times, total
+from bayesjm.kernels.whitening import Whitening, backward, forward, workspace
 
 
 @merged
@@ -106,48 +39,127 @@ def subject_terms(
     the gradient in z.
     """
     q, size = z.shape
-    derived = derive(effects, theta)
-    d_derived = np.zeros(derived.shape[1])
-    split = 4 * q * q
-    matrices = derived[0, :split].reshape((4, q, q))
-    d_matrices = d_derived[:split].reshape((4, q, q))
-    inverse = matrices[INVERSE]
-    shape = derived[0, split + 1 :]
-    d_shape = d_derived[split + 1 :]
-    work = np.empty((2 * q + 6, q, size))
+    derivatives = derive(effects, theta)
+    d_vector = np.zeros(derivatives.shape[1])
+    derived = parts(derivatives[0], q)
+    d_derived = parts(d_vector, q)
+    factored = workspace(q, size)
     tile = new_tile(rows)
-    x = work[-1]
-    d_x = work[-2]
-    value = work[-3, 0]
-
-    fill(value, -derived[0, split])
-    d_derived[split] = -size / copies
+    x = np.empty((q, size))  # M⁻¹ b
+    d_x = np.zeros((q, size))
+    value = np.zeros(size)  # each subject's log density, as it is gathered
+    fill(weight, 1.0)
     for j in range(q):
         fill(b[j], 0.0)
-    if copies > 1:
-        _component_pull(shape, copies, inverse, b)
-    forward(whitening, u, matrices[PRECISION], z, b, value, work)
-    for j in range(q):
-        fill(x[j], 0.0)
-        for k in range(j + 1):
-            add(x[j], inverse[j, k], b[k])
 
+    if effects.kind == FLEXIBLE:  # z gives a blend y, y gives x, and x gives b
+        copula = flexible.parts(derived.shape, q)
+        y = np.zeros((q, size))
+        unused = np.zeros((q, q))  # the whitening's information includes the distribution's
+        forward(whitening, u, unused, z, y, value, factored)
+        along = flexible.locate(copula, whitening.blend, y, x)
+        times(derived.factor, x, b, size)
+        result = log_likelihood(rows, theta, b, weight[:0], d_theta, d_z, tile)
+        _pull_back(derived.factor, x, d_z, d_derived.factor, d_x)
+        d_y = flexible.density(copula, whitening.blend, along, value, weight, d_x, flexible.parts(d_derived.shape, q))
+        for j in range(q):
+            copy(d_z[j], d_y[j])
+        backward(whitening, u, y, d_z, weight, factored, d_u, unused)
+        chain(effects, derivatives, d_vector, d_theta)
+        return result + total(value)
+
+    fill(value, -derived.log_volume[0])
+    d_derived.log_volume[0] = -size / copies
+    if copies > 1:
+        _component_scores(derived, copies, b)
+    forward(whitening, u, derived.precision, z, b, value, factored)
+    times(derived.inverse, b, x, size)
     if copies > 1:
         add_by_subject(rows, theta, b, value, tile)
-        result = _sum_components(shape, copies, x, value, weight, d_x)
+        result = _sum_components(derived.shape, copies, x, value, weight, d_x)
         log_likelihood(rows, theta, b, weight, d_theta, d_z, tile)
     else:
-        fill(weight, 1.0)
         result = total(value) + log_likelihood(rows, theta, b, weight[:0], d_theta, d_z, tile)
-        standard_density(effects, shape, x, value, d_x, weight, d_shape)
+        standard_density(effects, derived.shape, x, value, d_x, weight, d_derived.shape)
         result += total(value)
-
-    for j in range(q):
-        for k in range(j + 1):
-            add(d_z[k], inverse[j, k], d_x[j])
-            d_matrices[INVERSE, j, k] = dot(d_x[j], b[k])
-    backward(whitening, u, b, d_z, weight, work, d_u, d_matrices[PRECISION])
+    _pull_back(derived.inverse, b, d_x, d_derived.inverse, d_z)
+    backward(whitening, u, b, d_z, weight, factored, d_u, d_derived.precision)
     if copies > 1:
-        _component_gradients(shape, copies, inverse, weight, d_x, work[2 * q + 2], d_shape, d_matrices[INVERSE])
-    chain(effects, derived, d_derived, d_theta)
+        _component_gradients(derived, copies, weight, d_x, factored.d_score, d_derived)
+    chain(effects, derivatives, d_vector, d_theta)
     return result
+
+
+@helper
+def _pull_back(
+    lower: np.ndarray, vectors: np.ndarray, d_product: np.ndarray, d_lower: np.ndarray, d_vectors: np.ndarray
+) -> None:
+    """Add the gradients that one in the product of a lower triangle and (effect, subject) vectors implies."""
+    for j in range(len(lower)):
+        for k in range(j + 1):
+            add(d_vectors[k], lower[j, k], d_product[j])
+            d_lower[j, k] += dot(d_product[j], vectors[k])
+
+
+@helper
+def _component_scores(derived: Derived, copies: int, out: np.ndarray) -> None:
+    """Each component's precision times its mean, M⁻ᵀ × the mean of x."""
+    q = len(out)
+    size = out.shape[1] // copies
+    means = derived.shape[copies:]
+    for c in range(copies):
+        for k in range(q):
+            score = 0.0
+            for j in range(k, q):
+                score += derived.inverse[j, k] * means[c * q + j]
+            fill(out[k, c * size : (c + 1) * size], score)
+
+
+@helper
+def _sum_components(
+    shape: np.ndarray, copies: int, x: np.ndarray, value: np.ndarray, weight: np.ndarray, d_x: np.ndarray
+) -> float:
+    """Add each copy's own component's density to `value`, and sum over the copies. `weight` gets each one's share."""
+    q = len(x)
+    size = len(value) // copies
+    log_weights = shape[:copies]
+    means = shape[copies:]
+    result = 0.0
+    for i in range(size):
+        top = -math.inf
+        mass = 0.0
+        for c in range(copies):
+            own = c * size + i
+            value[own] += log_weights[c] - q * LOG_ROOT_2PI
+            for j in range(q):
+                d_x[j, own] = means[c * q + j] - x[j, own]
+                value[own] -= 0.5 * d_x[j, own] ** 2
+            top = max(top, value[own])
+        for own in range(i, len(value), size):
+            weight[own] = math.exp(value[own] - top)
+            mass += weight[own]
+        for own in range(i, len(value), size):
+            weight[own] /= mass
+        result += top + math.log(mass)
+    for j in range(q):
+        multiply(d_x[j], weight)
+    return result
+
+
+@helper
+def _component_gradients(
+    derived: Derived, copies: int, weight: np.ndarray, d_x: np.ndarray, d_score: np.ndarray, d_derived: Derived
+) -> None:
+    """Those in the components' weights and means, directly and through `_component_scores`."""
+    q = len(d_x)
+    size = len(weight) // copies
+    for c in range(copies):
+        own = slice(c * size, (c + 1) * size)
+        d_derived.shape[c] += total(weight[own])
+        for j in range(q):
+            mean = copies + c * q + j
+            d_derived.shape[mean] -= total(d_x[j, own])
+            for k in range(j + 1):
+                upstream = total(d_score[k, own])
+                d_derived.shape[mean] += upstream * derived.inverse[j, k]
+                d_derived.inverse[j, k] += upstream * derived.shape[mean]

@@ -60,6 +60,15 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @helper
+def times(matrix: np.ndarray, vectors: np.ndarray, out: np.ndarray, size: int) -> None:
+    """The matrix times each of the first `size` columns."""
+    for j in range(len(matrix)):
+        fill(out[j, :size], 0.0)
+        for k in range(len(matrix)):
+            add(out[j, :size], matrix[j, k], vectors[k])
+
+
+@helper
 def cholesky(matrix: np.ndarray) -> bool:
     """Replace the lower triangle with its Cholesky factor. False if the matrix is not positive definite."""
     for j in range(len(matrix)):

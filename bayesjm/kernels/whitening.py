@@ -2,10 +2,11 @@
 
 With u the unconstrained θ and δ = u - pivot, the approximation is
 
-    L Lᵀ = D H D + G⁻¹,    m = (L Lᵀ)⁻¹ (D² (pull + drift · δ) + G⁻¹ × the prior's mean),
+    L Lᵀ = D H D + G⁻¹,    m = (L Lᵀ)⁻¹ (D² (score + drift · δ) + G⁻¹ × the prior's mean),
 
 where D scales the effects of a marker that has a residual SD by the pivot's SD over the current one. For a Gaussian
-GLMM that is the exact conditional. Whatever its quality, the Jacobian keeps the posterior exact.
+GLMM that is the exact conditional. Whatever its quality, the Jacobian keeps the posterior exact. Under the
+flexible distribution, z is first multiplied by exp(stretch · δ). See "Whitening" in docs/mathematics.md.
 
 Subjects run along the last axis of every array, so that each step of the small matrix algebra is one vector loop.
 """
@@ -15,23 +16,45 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesjm.kernels.jit import helper
-from bayesjm.kernels.special import log
+from bayesjm.kernels.flexible import Blend
+from bayesjm.kernels.jit import helper, merged
+from bayesjm.kernels.special import exp, log
 from bayesjm.kernels.vectors import add, copy, dot, fill, multiply, subtract_product, total
 
 
 class Whitening(NamedTuple):
     pivot: np.ndarray  # (parameter,)
-    sigma: np.ndarray  # (effect,): the place in θ of the residual SD that scales it, or -1
+    sigma: np.ndarray  # (effect,): the index in θ of the residual SD that scales it, or -1
     information: np.ndarray  # H: (effect, effect, subject)
-    pull: np.ndarray  # (effect, subject)
+    score: np.ndarray  # (effect, subject): that of the data's normal approximation, at b = 0
     drift: np.ndarray  # (parameter, effect, subject)
+    stretch: np.ndarray  # (parameter, effect, subject), or with no parameters
+    blend: Blend  # what is whitened in place of b, under the flexible distribution
+
+
+class Factored(NamedTuple):
+    """What `forward` leaves for `backward`, and room for the latter's gradients."""
+
+    factor: np.ndarray  # L: (effect, effect, subject), with reciprocals on its diagonal
+    d_factor: np.ndarray
+    score: np.ndarray  # D² (score + drift · δ): (effect, subject)
+    solved: np.ndarray  # Lᵀ m
+    d_score: np.ndarray
+    growth: np.ndarray  # exp(stretch · δ)
+    stretched: np.ndarray  # that times z
+
+
+@merged
+def workspace(q: int, subjects: int) -> Factored:
+    squares = np.empty((2, q, q, subjects))
+    vectors = np.empty((5, q, subjects))
+    return Factored(squares[0], squares[1], vectors[0], vectors[1], vectors[2], vectors[3], vectors[4])
 
 
 @helper
 def _scaling(whitening: Whitening, u: np.ndarray, j: int) -> float:
-    place = whitening.sigma[j]
-    return 1.0 if place < 0 else math.exp(whitening.pivot[place] - u[place])
+    index = whitening.sigma[j]
+    return 1.0 if index < 0 else math.exp(whitening.pivot[index] - u[index])
 
 
 @helper
@@ -58,17 +81,14 @@ def forward(
     z: np.ndarray,
     b: np.ndarray,
     log_jacobian: np.ndarray,
-    work: np.ndarray,
+    work: Factored,
 ) -> None:
-    """b comes in as G⁻¹ times the prior's mean, and goes out as b. log |∂b_i/∂z_i| is added to `log_jacobian`.
-
-    `work` is (2 × effect + 3, effect, subject), and `backward` reads it.
-    """
+    """b comes in as G⁻¹ times the prior's mean, and goes out as b. log |∂b_i/∂z_i| is added to `log_jacobian`."""
     q = len(z)
-    factor = work[:q]  # its diagonal holds reciprocals
-    pull = work[2 * q]
-    solved = work[2 * q + 1]
-    for k in range(q):
+    factor = work.factor
+    score = work.score
+    solved = work.solved
+    for k in range(q):  # column k of L, by Cholesky's method
         scaling = _scaling(whitening, u, k)
         for j in range(k, q):
             fill(factor[j, k], precision[j, k])
@@ -81,15 +101,25 @@ def forward(
             log_jacobian[i] += log(diagonal[i])
         for j in range(k + 1, q):
             multiply(factor[j, k], diagonal)
-        fill(pull[k], 0.0)
-        add(pull[k], scaling * scaling, whitening.pull[k])
+        fill(score[k], 0.0)
+        add(score[k], scaling * scaling, whitening.score[k])
         for p in range(len(u)):
-            add(pull[k], scaling * scaling * (u[p] - whitening.pivot[p]), whitening.drift[p, k])
-        copy(solved[k], pull[k])
+            add(score[k], scaling * scaling * (u[p] - whitening.pivot[p]), whitening.drift[p, k])
+        copy(solved[k], score[k])
         add(solved[k], 1.0, b[k])
-    _solve_lower(factor, solved)
+    _solve_lower(factor, solved)  # b = L⁻ᵀ (z + L⁻¹ (score + G⁻¹ × the prior's mean))
     for k in range(q):
         copy(b[k], z[k])
+        if len(whitening.stretch):
+            growth = work.growth[k]
+            fill(growth, 0.0)
+            for p in range(len(u)):
+                add(growth, u[p] - whitening.pivot[p], whitening.stretch[p, k])
+            add(log_jacobian, 1.0, growth)
+            for i in range(len(growth)):
+                growth[i] = exp(growth[i])
+            multiply(b[k], growth)
+            copy(work.stretched[k], b[k])
         add(b[k], 1.0, solved[k])
     _solve_upper(factor, b)
 
@@ -101,30 +131,30 @@ def backward(
     b: np.ndarray,
     d_b: np.ndarray,
     weight: np.ndarray,
-    work: np.ndarray,
+    work: Factored,
     d_u: np.ndarray,
     d_precision: np.ndarray,
 ) -> None:
     """Turn `d_b` into the gradient in z, and add the gradients in u and G⁻¹.
 
     Those of the log Jacobians are included, each with its `weight`. The gradient in `forward`'s incoming b is left
-    in ``work[2 × effect + 2]``.
+    in ``work.d_score``.
     """
     q = len(b)
-    factor = work[:q]
-    d_factor = work[q : 2 * q]
-    pull = work[2 * q]
-    solved = work[2 * q + 1]
-    d_pull = work[2 * q + 2]
+    factor = work.factor
+    d_factor = work.d_factor
+    score = work.score
+    solved = work.solved
+    d_score = work.d_score
     _solve_lower(factor, d_b)
     for k in range(q):
-        copy(d_pull[k], d_b[k])
-    _solve_upper(factor, d_pull)
-    for j in range(q):
+        copy(d_score[k], d_b[k])
+    _solve_upper(factor, d_score)
+    for j in range(q):  # d_L = -b d_zᵀ - d_score (Lᵀ m)ᵀ - weight × diag(1 / L)
         for k in range(j + 1):
             fill(d_factor[j, k], 0.0)
             subtract_product(d_factor[j, k], b[j], d_b[k])
-            subtract_product(d_factor[j, k], d_pull[j], solved[k])
+            subtract_product(d_factor[j, k], d_score[j], solved[k])
         subtract_product(d_factor[j, j], weight, factor[j, j])
 
     for k in range(q - 1, -1, -1):  # the Cholesky factorisation, in reverse
@@ -142,10 +172,17 @@ def backward(
                 subtract_product(d_factor[k, m], d_factor[j, k], factor[j, m])
             d_precision[j, k] += total(d_factor[j, k])
             change = scaling * _scaling(whitening, u, j) * dot(d_factor[j, k], whitening.information[j, k])
-            for place in (whitening.sigma[j], whitening.sigma[k]):
-                if place >= 0:
-                    d_u[place] -= change
+            for index in (whitening.sigma[j], whitening.sigma[k]):
+                if index >= 0:
+                    d_u[index] -= change
         if whitening.sigma[k] >= 0:
-            d_u[whitening.sigma[k]] -= 2.0 * dot(d_pull[k], pull[k])
+            d_u[whitening.sigma[k]] -= 2.0 * dot(d_score[k], score[k])
         for p in range(len(u)):
-            d_u[p] += scaling * scaling * dot(d_pull[k], whitening.drift[p, k])
+            d_u[p] += scaling * scaling * dot(d_score[k], whitening.drift[p, k])
+        if len(whitening.stretch):
+            d_log_growth = work.stretched[k]
+            multiply(d_log_growth, d_b[k])
+            add(d_log_growth, 1.0, weight)
+            for p in range(len(u)):
+                d_u[p] += dot(d_log_growth, whitening.stretch[p, k])
+            multiply(d_b[k], work.growth[k])

@@ -1,11 +1,11 @@
 """p(b_i | data_i, θ) for every subject: its normalising constant, its moments and draws from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from bayesjm.kernels import integral
 from bayesjm.kernels.integral import Rule
@@ -13,15 +13,15 @@ from bayesjm.kernels.jit import announce
 from bayesjm.kernels.rows import Rows
 from bayesjm.kernels.subject import Subject
 from bayesjm.likelihood.effects.normal import Distribution
-from bayesjm.likelihood.families import FAMILIES
 from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
+from bayesjm.likelihood.rules import PROPOSAL_DF, gauss_hermite, importance_sample
 from bayesjm.streams import Random
 
 type Effort = Literal["rough", "standard", "fine"]
 
 # Gauss-Hermite points for each of 1, 2, ... effects; then the size of the sample that serves for more effects.
 _POINTS = {"rough": ((16, 5, 4), 64), "standard": ((32, 11, 6, 5), 1024), "fine": ((64, 21, 11, 7, 5), 8192)}
-_PROPOSAL_DF = 8
+_PROPOSALS = 32  # for one draw of b_i
 
 
 @dataclass(frozen=True)
@@ -43,30 +43,11 @@ class Conditional:
         return root.swapaxes(-1, -2) @ root
 
 
-@cache
-def gauss_hermite(effects: int, points: int) -> Rule:
-    """The product rule. One point gives the Laplace approximation."""
-    nodes, weights = special.roots_hermitenorm(points)
-    index = np.indices((points,) * effects).reshape(effects, -1)
-    return Rule(np.ascontiguousarray(nodes[index]), np.sum(np.log(weights[index]) + nodes[index] ** 2 / 2, axis=0))
-
-
-@cache
-def importance_sample(effects: int, size: int) -> Rule:
-    """A fixed, symmetric Sobol sample from a t, adjusted to be exact for a normal's first three moments."""
-    half = stats.t.ppf(stats.qmc.Sobol(effects, rng=0).random(size // 2), _PROPOSAL_DF).T
-    nodes = np.hstack([half, -half])
-    weights = special.softmax(np.sum(stats.norm.logpdf(nodes) - stats.t.logpdf(nodes, _PROPOSAL_DF), axis=0))
-    nodes = np.linalg.solve(np.linalg.cholesky(nodes * weights @ nodes.T), nodes)
-    return Rule(np.ascontiguousarray(nodes), np.log(weights) - stats.norm.logpdf(nodes).sum(axis=0))
-
-
 def rule_for(likelihood: Likelihood, effort: Effort = "standard") -> Rule:
     """The difference between the results of two efforts measures the error of the lesser."""
-    spec = likelihood.spec
     effects = len(likelihood.layout.sd)
     points, size = _POINTS[effort]
-    if spec.distribution == "normal" and not spec.event and all(FAMILIES[m.family].normal for m in spec.markers):
+    if likelihood.is_linear:
         points = (2,) * 6
         size = 64  # the conditional is normal, and these are exact
     else:
@@ -74,6 +55,19 @@ def rule_for(likelihood: Likelihood, effort: Effort = "standard") -> Rule:
     if effects <= len(points):
         return gauss_hermite(effects, points[effects - 1])
     return importance_sample(effects, max(size, 2 ** int(np.ceil(np.log2(10 * effects)))))
+
+
+def cheapest_rule(
+    likelihood: Likelihood, result: Callable[[Rule], np.ndarray], is_small: Callable[[np.ndarray], Any]
+) -> tuple[Rule, np.ndarray]:
+    """The first rule whose `result` differs little from the finest rule's, or else the finest; and the last error."""
+    finest = rule_for(likelihood, "fine")
+    best = result(finest)
+    for rule in (rule_for(likelihood, "rough"), rule_for(likelihood)):
+        error = result(rule) - best
+        if is_small(error):
+            return rule, error
+    return finest, error
 
 
 def conditional(
@@ -109,9 +103,9 @@ def weighted_sample(
     """
     subjects, q = fitted.mean.shape
     z = rng.standard_normal((subjects, size, q))
-    z /= np.sqrt(rng.chisquare(_PROPOSAL_DF, (subjects, size, 1)) / _PROPOSAL_DF)
+    z /= np.sqrt(rng.chisquare(PROPOSAL_DF, (subjects, size, 1)) / PROPOSAL_DF)
     b = fitted.mean[:, None] + z @ np.linalg.cholesky(fitted.covariance).swapaxes(1, 2)
-    log_proposal = -(_PROPOSAL_DF + q) / 2 * np.log1p(np.einsum("spq,spq->sp", z, z) / _PROPOSAL_DF)
+    log_proposal = -(PROPOSAL_DF + q) / 2 * np.log1p(np.einsum("spq,spq->sp", z, z) / PROPOSAL_DF)
     log_weight = log_likelihood(rows, theta, b) + fitted.distribution.log_density(b) - log_proposal
     return b, special.softmax(log_weight, axis=1)
 
@@ -123,7 +117,8 @@ def resample(b: np.ndarray, weight: np.ndarray, rng: Random) -> np.ndarray:
     return b[np.arange(len(b)), np.sum(cumulative[:, :-1] <= level[:, None], axis=1)]
 
 
-def draw_effects(likelihood: Likelihood, rows: Rows, theta: np.ndarray, rng: Random, proposals: int = 32) -> np.ndarray:
+def draw_effects(likelihood: Likelihood, rows: Rows, theta: np.ndarray, rng: Random) -> np.ndarray:
     """One draw of b_i for each subject, by resampling `weighted_sample`."""
     fitted = conditional(likelihood, rows, theta, rule_for(likelihood, "rough"))
+    proposals = _PROPOSALS * fitted.distribution.refinement**2
     return resample(*weighted_sample(rows, theta, fitted, rng, proposals), rng)

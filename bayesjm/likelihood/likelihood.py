@@ -30,7 +30,9 @@ class Likelihood:
         self.layout = Layout(spec, parameters)
         first = self.layout.sd.start
         partial = np.where(self.layout.partial < 0, -1, self.layout.partial - first)
-        self.effects = Effects(self.layout.distribution.code, spec.components, first, partial)
+        kind = self.layout.distribution
+        margins = np.array(spec.margins or np.eye(len(partial)), float).reshape(partial.shape)
+        self.effects = Effects(kind.code, spec.components, first, partial, margins, kind.basis())
 
     @property
     def hazard(self) -> EventProcess:
@@ -38,6 +40,11 @@ class Likelihood:
         if not self.events:
             raise ValueError("This needs a joint model, and the model has no event.")
         return self.events[0]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is a linear mixed model, in which b_i is exactly normal given the data."""
+        return self.layout.distribution.is_normal and not self.events and all(m.family.normal for m in self.markers)
 
     def distribution(self, theta: np.ndarray) -> Distribution:
         """That of b_i, at one θ or at (draw, parameter) of them."""

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from bayesjm.plots.points import dots, evenly_spaced
-from bayesjm.plots.style import FAINT, MODEL, OBSERVED, grid, hide, legend_below, styled
+from bayesjm.plots.style import FAINT, MODEL, OBSERVED, band, grid, hide, legend_below, styled
 
 _RANKS = 400
 _ARROWS = 150
@@ -56,6 +56,20 @@ def histogram(name: str, means: np.ndarray, points: np.ndarray, density: np.ndar
     ax.hist(means, bins, density=True, color=MODEL, alpha=0.6, label="subjects' posterior means")
     ax.plot(points, density, color=OBSERVED, label="fitted distribution of b")
     ax.set(xlabel=f"b: {name}", ylabel="density", title="Posterior means are shrunk, so they need not follow the curve")
+    legend_below(figure, axes)
+    return figure
+
+
+@styled
+def densities(panels: dict[str, pd.DataFrame], ci_prob: float) -> Figure:
+    """Each effect's density at each ``value``: its ``mean``, ``lower`` and ``upper``, and that of the ``normal``."""
+    columns = min(len(panels), 3)
+    figure, axes = grid(-(-len(panels) // columns), columns, (6.4, 4.0) if columns == 1 else (4.2, 3.6))
+    for ax, (name, curve) in zip(axes.flat, panels.items(), strict=False):
+        band(ax, curve.rename(columns={"value": "time"}), MODEL, f"fitted, with its {100 * ci_prob:g}% band")
+        ax.plot(curve["value"], curve["normal"], "--", color=OBSERVED, label="normal of the same SD")
+        ax.set(xlabel=f"b: {name}", ylabel="density", ylim=(0, None))
+    hide(axes.ravel()[len(panels) :])
     legend_below(figure, axes)
     return figure
 

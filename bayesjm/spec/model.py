@@ -163,12 +163,13 @@ class Spec:
     time: str | None  # always set in a joint model
     markers: tuple[Marker, ...]
     event: Event | None
-    distribution: str  # "normal", "t", "skewnormal" or "mixture"
+    distribution: str  # of b_i, by the name that users give
     components: int  # of a mixture; 1 otherwise
     correlated: bool  # whether the effects of different markers may correlate
     levels: tuple[tuple[str, tuple[str, ...]], ...] = ()  # of each categorical covariate; the others are numbers
     varying: tuple[str, ...] = ()  # the columns that change within a subject
     reading: Reading = field(default_factory=Reading)  # of tables for prediction
+    margins: tuple[tuple[float, ...], ...] = ()  # of a flexible distribution: the combinations of b_i that it shapes
 
     @cached_property
     def blocks(self) -> tuple[EffectBlock, ...]:

@@ -29,6 +29,9 @@ def without_subjects(saved: Contents) -> Contents:
     cohort = posterior.cohort
     draws = posterior.draws
     new = Likelihood(anonymous(old.spec, cohort))
+    if old.spec.margins:  # the same combinations, of the effects on the new columns
+        margins = old.effects.margins @ np.linalg.inv(_effects_map(old, new, cohort))
+        new = Likelihood(replace(new.spec, margins=tuple(map(tuple, margins.tolist()))))
     theta = _carry_over(old, new, cohort, posterior.thetas)
     draws = replace(draws, theta=theta.reshape(*draws.theta.shape[:2], -1), effects=draws.effects[:, :0, :0])
     notes = {

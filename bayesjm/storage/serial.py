@@ -45,6 +45,7 @@ def spec_to_dict(spec: Spec) -> dict[str, Any]:
         "levels": [{"column": name, "levels": list(levels)} for name, levels in spec.levels],
         "varying": list(spec.varying),
         "reading": _write_reading(spec.reading),
+        "margins": [list(row) for row in spec.margins],
     }
 
 
@@ -66,6 +67,7 @@ def spec_from_dict(saved: Mapping[str, Any]) -> Spec:
             levels=tuple((str(item["column"]), _texts(item["levels"])) for item in saved["levels"]),
             varying=_texts(saved["varying"]),
             reading=_read_reading(saved["reading"]),
+            margins=tuple(tuple(map(float, row)) for row in saved.get("margins", ())),
         )
     except (DataError, FormulaError):
         raise

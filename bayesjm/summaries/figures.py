@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
+from scipy import stats
 
 from bayesjm.data.ids import match_ids
 from bayesjm.data.kaplan_meier import KaplanMeier
-from bayesjm.inference.intervals import tidy
+from bayesjm.inference.intervals import require_probability, summarise, tidy
 from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
 from bayesjm.parallel import Seed
@@ -29,6 +30,8 @@ from bayesjm.summaries.residuals import MARKER_KINDS, event_residuals, residuals
 from bayesjm.summaries.shrinkage import shrinkage_table
 from bayesjm.summaries.trajectories import Trajectories
 
+_DENSITY_POINTS = 121
+_DENSITY_DRAWS = 200
 _ELLIPSES = 60
 _SAMPLE = 10**6  # of a distribution whose margins have no simple form
 
@@ -83,13 +86,26 @@ def random_effects(posterior: Posterior, effects: Any, show_ids: bool) -> Figure
         sample = None if distribution.is_normal else distribution.draw(rng, _SAMPLE)[:, chosen]
         return effect_plots.scatter(pd.DataFrame(mean, posterior.cohort.ids, names), draws, g, sample, show_ids)
     reach = max(3 * np.sqrt(g[0, 0]), 1.1 * np.abs(mean).max())
-    edges = np.linspace(-reach, reach, 81)
-    centres = (edges[1:] + edges[:-1]) / 2
-    if distribution.size == 1:
-        density = np.exp(distribution.log_density(centres[:, None]))
-    else:
-        density = np.histogram(distribution.draw(rng, _SAMPLE)[:, chosen], edges)[0] / _SAMPLE / np.diff(edges)
-    return effect_plots.histogram(names[0], mean[:, 0], centres, density)
+    values = np.linspace(-reach, reach, _DENSITY_POINTS)
+    density = distribution.marginal_density(np.eye(distribution.size)[chosen[0]], values)
+    return effect_plots.histogram(names[0], mean[:, 0], values, density)
+
+
+def distribution(posterior: Posterior, effects: Any, ci_prob: float) -> Figure:
+    require_probability(ci_prob)
+    likelihood = posterior.likelihood
+    thetas = posterior.thetas[evenly_spaced(len(posterior.thetas), _DENSITY_DRAWS)]
+    covariance = likelihood.distribution(thetas).covariance
+    panels = {}
+    for j in _choose_effects(posterior, effects):
+        weights = likelihood.effects.margins[j]
+        sd = np.sqrt(weights @ covariance @ weights)  # (draw,)
+        values = np.linspace(-4, 4, _DENSITY_POINTS) * np.median(sd)
+        densities = np.array([likelihood.distribution(theta).marginal_density(weights, values) for theta in thetas])
+        normal = stats.norm.pdf(values, scale=sd[:, None]).mean(axis=0)
+        name = posterior.spec.effects[j] + " (the level at the first visit)" * bool(np.count_nonzero(weights) > 1)
+        panels[name] = summarise(densities, ci_prob).assign(value=values, normal=normal)
+    return effect_plots.densities(panels, ci_prob)
 
 
 def shrinkage(posterior: Posterior, effects: Any, show_ids: bool) -> Figure:

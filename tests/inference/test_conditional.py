@@ -9,8 +9,9 @@ from scipy import stats
 from scipy.integrate import quad
 
 import bayesjm as bj
-from bayesjm.likelihood.conditional import conditional, draw_effects, importance_sample, rule_for
+from bayesjm.likelihood.conditional import conditional, draw_effects, rule_for
 from bayesjm.likelihood.reported import quantities, report, to_theta
+from bayesjm.likelihood.rules import importance_sample
 
 
 def test_normal_normal_facts():

@@ -27,14 +27,15 @@ def assert_gradient(model, tolerance=1e-5):
 
 @pytest.mark.parametrize("name", options.STUDIES)
 def test_gradient_of_each_option(name):
-    # The gradient of the entry term is exact only to the accuracy of its quadrature.
-    assert_gradient(options.STUDIES[name](120, 0)[0], 1e-3 if name == "late_entry" else 1e-5)
+    # The gradients of the entry term and of a flexible margin's moments are exact only to the accuracy of a quadrature.
+    assert_gradient(options.STUDIES[name](120, 0)[0], 1e-3 if name in ("late_entry", "flexible_effects") else 1e-5)
 
 
 @pytest.mark.parametrize("distribution", options.SHAPES)
 def test_gradient_with_several_effects_of_each_shape(distribution):
     components = 3 if distribution == "mixture" else None
-    assert_gradient(options.several_markers(40, 0, distribution=distribution, components=components)[0])
+    model, _ = options.several_markers(40, 0, distribution=distribution, components=components)
+    assert_gradient(model, 1e-3 if distribution == "flexible" else 1e-5)
 
 
 def test_gradient_with_the_priors_at_the_edge_of_the_data():

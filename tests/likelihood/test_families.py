@@ -6,10 +6,10 @@ import pytest
 from scipy import special
 
 import bayesjm as bj
-from bayesjm.likelihood.conditional import gauss_hermite
 from bayesjm.likelihood.families import FAMILIES, LINKS
 from bayesjm.likelihood.likelihood import log_likelihood
 from bayesjm.likelihood.reported import to_theta
+from bayesjm.likelihood.rules import gauss_hermite
 
 pytestmark = pytest.mark.parametrize("name", oracle.FAMILIES)
 

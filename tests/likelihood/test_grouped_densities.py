@@ -12,9 +12,10 @@ from scipy import optimize, special, stats
 import bayesjm as bj
 from bayesjm.kernels import densities, rows
 from bayesjm.likelihood.blocks import Block, Term, pack, with_predictors
-from bayesjm.likelihood.conditional import conditional, gauss_hermite
+from bayesjm.likelihood.conditional import conditional
 from bayesjm.likelihood.likelihood import log_likelihood
 from bayesjm.likelihood.linear import linear_predictor
+from bayesjm.likelihood.rules import gauss_hermite
 
 SUBJECTS = 130  # so that the rows fill several tiles
 THETA = np.array([0.5, -0.1, 0.3, 0.7, 0.6, 0.8, 0.3, 0.4])

@@ -39,7 +39,7 @@ class Subjects(Op):
     def evaluate(self, theta: np.ndarray, z: np.ndarray, d_b: np.ndarray) -> tuple[np.ndarray, ...]:
         problem = self.problem
         theta = np.array(theta)
-        if z.shape != self.whitening.pull.T.shape or d_b.shape != z.shape or theta.shape != problem.start.shape:
+        if z.shape != self.whitening.score.T.shape or d_b.shape != z.shape or theta.shape != problem.start.shape:
             raise ValueError("θ or z does not have the model's shape.")
         z = np.array(z.T, order="C")
         d_z = np.array(d_b.T, order="C")

@@ -7,9 +7,8 @@ import numpy as np
 from bayesjm.inference.ml.maximise import Maximum, maximise, refine
 from bayesjm.inference.problem import Problem
 from bayesjm.kernels.integral import Rule
-from bayesjm.likelihood.conditional import gauss_hermite, importance_sample, rule_for
-from bayesjm.likelihood.families import FAMILIES
-from bayesjm.spec.model import Spec
+from bayesjm.likelihood.conditional import rule_for
+from bayesjm.likelihood.rules import gauss_hermite, importance_sample
 
 MAX_SHIFT = 0.05  # of an estimate, in standard errors
 MAX_CHANGE = 0.02  # of the log-likelihood
@@ -92,8 +91,3 @@ def maximise_accurately(problem: Problem) -> Maximum:
         if lost and not found.converged:  # the rule is not what is wrong
             break
     return found
-
-
-def is_linear(spec: Spec) -> bool:
-    """Whether every rule is exact."""
-    return spec.distribution == "normal" and not spec.event and all(FAMILIES[m.family].normal for m in spec.markers)

@@ -33,6 +33,11 @@ class Space:
                 f"Maximum likelihood integrates over the effects of {layout.spec.group!r} alone, not those of "
                 f"{names[0]!r}. Use fit(), or make it a fixed effect with C({names[0]})."
             )
+        if layout.distribution.needs_prior:
+            raise FormulaError(
+                f"Maximum likelihood cannot fit the {layout.distribution.name} distribution, which its prior smooths. "
+                "Use fit() and the default method of the check, or another distribution."
+            )
         # The default priors serve only as the parameters' typical sizes; the user's own play no part.
         priors, self.start = default_priors(problem.likelihood, problem.cohort)
         parameters = layout.parameters

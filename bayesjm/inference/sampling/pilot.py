@@ -6,12 +6,13 @@ import numpy as np
 
 from bayesjm.inference.priors import constrain, unconstrain
 from bayesjm.inference.problem import Problem
+from bayesjm.inference.sampling.whitening import approximate
 from bayesjm.inference.search import climb, standardising, starts
 from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.posterior import Coordinates
 from bayesjm.kernels.priors import NORMAL, STUDENT
 from bayesjm.kernels.whitening import Whitening
-from bayesjm.likelihood.conditional import Conditional, conditional, rule_for
+from bayesjm.likelihood.conditional import Conditional, cheapest_rule, conditional, rule_for
 
 _ROUNDS = 6
 _CLIMB_STEPS = 25
@@ -67,35 +68,33 @@ class Pilot:
         """The cheapest rule for survival to entry whose mode is within 0.1 posterior SDs of the finest rule's."""
         likelihood = self.problem.likelihood
         rows = self.problem.entry_rows
-        rules = [rule_for(likelihood, effort) for effort in ("rough", "standard", "fine")]
         if rows is None:
-            return rules[0]
+            return self.rule
         jacobian = constrain(self.table, self.mode.u)[1]
-        *scores, best = (
-            conditional(likelihood, rows, self.mode.theta, rule, score_groups=1).score[0] for rule in rules
-        )
-        for rule, score in zip(rules, scores, strict=False):
-            shift = self.root @ ((score - best) @ jacobian @ self.root)
-            if np.all(np.abs(shift) <= 0.1 * np.linalg.norm(self.root, axis=1)):
-                return rule
-        return rules[-1]
+
+        def shift(rule: Rule) -> np.ndarray:
+            """The mode moves by the covariance times the score."""
+            score = conditional(likelihood, rows, self.mode.theta, rule, score_groups=1).score[0]
+            return self.root @ (score @ jacobian @ self.root) / np.linalg.norm(self.root, axis=1)
+
+        return cheapest_rule(likelihood, shift, lambda error: np.all(np.abs(error) <= 0.1))[0]
 
     def coordinates(self) -> Coordinates:
         children = self.children
         centre = self.mode.u.copy()
         root = self.root.copy()
-        information, pull = np.zeros((2, len(centre)))
+        information, score = np.zeros((2, len(centre)))
         prior_precision = self._prior_sd(self.mode.theta)[children] ** -2.0
         information[children] = np.maximum(np.sum(root[children] ** 2, axis=1) ** -1.0 - prior_precision, 0)
         precision = information[children] + prior_precision
-        pull[children] = centre[children] * precision
+        score[children] = centre[children] * precision
         centre[children] = 0
         root[children] *= np.sqrt(precision)[:, None]
         root = np.hstack([root, _PARENT_SD * np.eye(len(centre))[:, self.parents]])
         # The symmetric root keeps each coordinate close to one parameter, for the sampler's own scaling to work on.
         sd = np.linalg.norm(root, axis=1, keepdims=True)
         vectors, values, _ = np.linalg.svd(root / sd)
-        return Coordinates(centre, np.ascontiguousarray(sd * (vectors * values) @ vectors.T), information, pull)
+        return Coordinates(centre, np.ascontiguousarray(sd * (vectors * values) @ vectors.T), information, score)
 
     def _start(self) -> Point:
         """If there may be several peaks, the highest that a rough climb from each side finds."""
@@ -158,41 +157,15 @@ class Pilot:
     def _differentiate(self) -> tuple[Whitening, np.ndarray]:
         """Step along each direction once, for the curvature and for how each conditional's mean follows θ."""
         mode = self.mode
-        layout = self.problem.likelihood.layout
-        sigma = np.full(len(layout.sd), -1)
-        for places in self.problem.likelihood.markers:
-            sigma[places.effects] = places.scale
-
-        covariance = mode.fitted.covariance
-        if self.copies > 1:
-            covariance = np.concatenate(mode.fitted.mode_covariance.swapaxes(0, 1))
-
-        # What the data add to the prior's precision, by matching moments. In a frame where that precision is I:
-        root = np.linalg.cholesky(mode.fitted.distribution.precision)
-        values, vectors = np.linalg.eigh(root.T @ covariance @ root)
-        vectors = root @ vectors
-        information = (vectors * (1 / np.clip(values, 1e-14, 1) - 1)[:, None]) @ vectors.swapaxes(1, 2)
-
-        def pull(point: Point) -> np.ndarray:
-            scaling = np.exp((mode.u - point.u)[sigma] * (sigma >= 0))
-            distribution = point.fitted.distribution
-            mean = moved = point.fitted.mean  # the latter: from the prior's mean
-            if self.copies > 1:
-                modes = point.fitted.modes
-                means = distribution.anchors().mean @ distribution.factor.T
-                mean, moved = (np.concatenate(values.swapaxes(0, 1)) for values in (modes, modes - means))
-            own = np.einsum("ijk,ik->ij", information, mean * scaling) * scaling
-            return ((own + moved @ distribution.precision) / scaling**2).T
-
-        centre = pull(mode)
+        approximation = approximate(self.problem, self.copies, mode.u, mode.theta, mode.fitted)
         slopes = []
-        changes = []
+        measures = []
         for step in self._steps.T:
             point = self.evaluate(mode.u + step)
             slopes.append((mode.gradient - point.gradient) @ self._steps / _STEP**2)
-            changes.append((pull(point) - centre).ravel())
-        drift = np.zeros((len(mode.u), centre.size))
-        drift[self.free] = np.linalg.solve(self._steps[self.free].T, np.nan_to_num(changes))
-        arrays = np.moveaxis(information, 0, -1), centre, drift.reshape(-1, *centre.shape)
+            measures.append(approximation.measure(point.u, point.theta, point.fitted))
         curvature = np.nan_to_num(slopes)
-        return Whitening(mode.u, sigma, *map(np.ascontiguousarray, arrays)), (curvature + curvature.T) / 2
+        changes = np.nan_to_num(np.array(measures) - approximation.at_pivot)
+        derivatives = np.zeros((len(mode.u), *changes.shape[1:]))
+        derivatives[self.free] = np.tensordot(np.linalg.inv(self._steps[self.free].T), changes, 1)
+        return approximation.whitening(derivatives), (curvature + curvature.T) / 2

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling.pilot import Pilot
+from bayesjm.kernels.flexible import Blend
 from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.jit import compiling_aside
 from bayesjm.kernels.posterior import Coordinates, log_posterior
@@ -56,7 +57,7 @@ class Target:
         # The kernel's signature follows from the arrays' types alone, so it is known before the pilot fills them.
         vector, matrix, cube = (np.empty((0,) * dims) for dims in (1, 2, 3))
         blank = (
-            Whitening(vector, np.empty(0, np.int64), cube, matrix, cube),
+            Whitening(vector, np.empty(0, np.int64), cube, matrix, cube, cube, Blend(matrix, matrix)),
             Coordinates(vector, matrix, vector, vector),
         )
         arguments = *self._fixed(*blank), vector, vector, matrix, vector, vector
@@ -66,7 +67,7 @@ class Target:
         self.whitening = pilot.whitening
         self.coordinates = pilot.coordinates()
         self.entry_rule = pilot.entry_rule()
-        self.size = len(problem.start) + self.whitening.pull.size // self.copies
+        self.size = len(problem.start) + self.whitening.score.size // self.copies
 
     def _fixed(self, whitening: Whitening, coordinates: Coordinates) -> tuple[Any, ...]:
         return self.rows, self.problem.likelihood.effects, whitening, self.problem.prior_table, coordinates
@@ -81,7 +82,7 @@ class Target:
         """A function from a position to its log density and gradient, for one thread."""
         problem = self.problem
         further, theta = np.zeros((2, len(problem.start)))
-        state = State(theta, np.zeros_like(self.whitening.pull), np.ones((self.copies, len(problem.cohort))))
+        state = State(theta, np.zeros_like(self.whitening.score), np.ones((self.copies, len(problem.cohort))))
         arguments = *self._fixed(self.whitening, self.coordinates), further, theta, state.b, state.weight.reshape(-1)
         if tuple(map(numba.typeof, (*arguments, theta))) != self._signature:
             raise TypeError("The kernel was compiled for arrays of other types, and would misread these.")

@@ -3,13 +3,19 @@
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy import linalg
 
+from bayesjm.data.cohort import Cohort
 from bayesjm.kernels import effects as compiled
-from bayesjm.kernels.integral import Anchors
+from bayesjm.kernels.integral import Anchors, Rule
 from bayesjm.likelihood.effects.average import average
+from bayesjm.likelihood.rules import importance_sample
 from bayesjm.spec.model import Spec
 from bayesjm.spec.parameters import REAL, Parameter
 from bayesjm.spec.priors import Prior
+
+_ACROSS = np.linspace(-6, 6, 97)  # a grid over a second effect, in the density of one
+_SAMPLE = 512  # the points that take its place for several
 
 
 class ShapeParameter(NamedTuple):
@@ -40,7 +46,9 @@ class Distribution:
     follows_coding: ClassVar = False  # whether another origin or order of the effects gives another family
     polynomial_tails: ClassVar = False  # then E exp(b) is infinite, and adding a normal leaves the tails as they are
     several_peaks: ClassVar = False  # of the likelihood, so that a search needs several starts
+    needs_prior: ClassVar = False  # to smooth it, so that maximum likelihood cannot fit it
     refinement: ClassVar = 1  # times a normal's quadrature points
+    target_accept: ClassVar = 0.85  # the default of fit()
 
     def __init__(self, effects: compiled.Effects, theta: np.ndarray) -> None:
         self.effects = effects
@@ -52,6 +60,16 @@ class Distribution:
         matrices = np.moveaxis(matrices.reshape(*theta.shape[:-1], 4, self.size, self.size), -3, 0)
         self.factor, self.inverse, self.root, self.precision = matrices
         self.log_volume = log_volume[..., 0]
+
+    @classmethod
+    def trained(cls, spec: Spec, cohort: Cohort) -> Spec:
+        """The specification, with whatever the distribution learns from the data."""
+        return spec
+
+    @classmethod
+    def basis(cls) -> np.ndarray:
+        """The constants that its kernel needs."""
+        return np.empty((0, 0))
 
     @classmethod
     def parameters(cls, spec: Spec) -> list[ShapeParameter]:
@@ -85,6 +103,24 @@ class Distribution:
         compiled.standard_density(self.effects, self.shape, x, value, np.empty_like(x), np.zeros_like(value), unused)
         return value.reshape(b.shape[:-1]) - self.log_volume
 
+    def marginal_density(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """That of weights · b at some values, at one θ.
+
+        With b = root e, e is uncorrelated. Turn it so that its first entry is weights · b / sd, and integrate the
+        others out.
+        """
+        direction = weights @ self.root
+        sd = np.linalg.norm(direction)
+        others = linalg.null_space(direction[None])
+        if self.size == 1:
+            rule = Rule(np.empty((0, 1)), np.zeros(1))
+        elif self.size == 2:
+            rule = Rule(_ACROSS[None], np.log(np.gradient(_ACROSS)))
+        else:
+            rule = importance_sample(self.size - 1, _SAMPLE)
+        e = np.outer(values / sd, direction / sd)[:, None] + (others @ rule.nodes).T
+        return np.exp(self.log_density(e @ self.root.T) + rule.log_weight).sum(axis=1) * np.linalg.det(self.root) / sd
+
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """(count, effect), for each θ."""
         normal = rng.standard_normal((*self.factor.shape[:-2], count, self.size))
@@ -107,8 +143,8 @@ class Distribution:
         return average(link, eta, variance + np.sum(loading**2, axis=2))
 
     @classmethod
-    def in_pymc(cls, spec: Spec, shape: Any) -> Any:
-        """The PyMC distribution of x, given a vector of the shape's parameters."""
+    def in_pymc(cls, spec: Spec, shape: Any, root: Any) -> Any:
+        """The PyMC distribution of x, given a vector of the shape's parameters and the Cholesky factor of G."""
         import pymc as pm  # slow to import
 
         return pm.MvNormal.dist(np.zeros(len(spec.effects)), np.eye(len(spec.effects)))

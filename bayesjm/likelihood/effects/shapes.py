@@ -9,6 +9,7 @@ from bayesjm.errors import FormulaError
 from bayesjm.kernels import effects as compiled
 from bayesjm.kernels.integral import Anchors
 from bayesjm.likelihood.effects.average import average
+from bayesjm.likelihood.effects.flexible import Flexible
 from bayesjm.likelihood.effects.normal import Distribution, ShapeParameter, anchors
 from bayesjm.spec import options
 from bayesjm.spec.model import Spec
@@ -56,7 +57,7 @@ class StudentT(Distribution):
         return total
 
     @classmethod
-    def in_pymc(cls, spec: Spec, shape: Any) -> Any:
+    def in_pymc(cls, spec: Spec, shape: Any, root: Any) -> Any:
         import pymc as pm
 
         return pm.MvStudentT.dist(shape[0], mu=np.zeros(len(spec.effects)), scale=np.eye(len(spec.effects)))
@@ -94,7 +95,7 @@ class SkewNormal(Distribution):
         return average(link, eta - np.sum(loading * centre, axis=2), variance + rest, folded)
 
     @classmethod
-    def in_pymc(cls, spec: Spec, shape: Any) -> Any:
+    def in_pymc(cls, spec: Spec, shape: Any, root: Any) -> Any:
         import pymc as pm
 
         return pm.SkewNormal.dist(alpha=shape, mu=-shape / (np.pi / 2 * (1 + shape**2)) ** 0.5, sigma=1)
@@ -180,7 +181,7 @@ class Mixture(Distribution):
         return np.sum([weight[:, None] * average(link, eta + shift, variance) for weight, shift in parts], axis=0)
 
     @classmethod
-    def in_pymc(cls, spec: Spec, shape: Any) -> Any:
+    def in_pymc(cls, spec: Spec, shape: Any, root: Any) -> Any:
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -196,6 +197,7 @@ DISTRIBUTIONS: dict[str, type[Distribution]] = {
     "t": StudentT,
     "skewnormal": SkewNormal,
     "mixture": Mixture,
+    "flexible": Flexible,
 }
 
 

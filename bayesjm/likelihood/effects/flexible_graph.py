@@ -1,0 +1,57 @@
+"""The flexible distribution as PyMC states it. The symbols are those of `bayesjm.kernels.flexible` and `margins`.
+
+Each margin's curve is tabulated on a fine grid and interpolated, so it shares no arithmetic with the kernel.
+"""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import interpolate, special
+
+from bayesjm.kernels.margins import DEGREE, REACH, STEEPEST, WIDTH
+
+_STEP = 0.004
+_GRID = np.arange(-5 * REACH, 5 * REACH + _STEP / 2, _STEP)  # of s
+_KNOTS = np.arange(-REACH - 2 * WIDTH, REACH + 2.5 * WIDTH, WIDTH)
+_SPLINES = interpolate.BSpline.design_matrix(_GRID.clip(-REACH, REACH), _KNOTS, 2).toarray()
+
+
+def distribution(tilts: Any, root: Any, effects: int) -> Any:
+    """That of x, from each margin's basis · bends, and from A times the Cholesky factor of G."""
+    slope = (tilts / pt.sqrt(1 + (tilts / STEEPEST) ** 2)) @ _SPLINES.T  # f': (effect, point)
+    f = _STEP * (pt.cumsum(slope, axis=1) - slope / 2)
+    f = f - f[:, len(_GRID) // 2, None]
+    score = _GRID - f  # v
+    mass = _STEP * (1 - slope) * pt.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
+    value = _GRID + f - pt.sum(mass * (_GRID + f), axis=1, keepdims=True)
+    sd = pt.sqrt(pt.sum(mass * value**2, axis=1, keepdims=True))
+    value = value / sd  # D⁻¹ w
+    log_rate = pt.log(sd * (1 - slope) / (1 + slope))  # of v in that
+
+    unit = root / pt.sqrt(pt.sum(root**2, axis=1, keepdims=True))
+    correlation = unit @ unit.T  # R
+    pearson = pt.zeros_like(correlation)
+    hermite = [pt.ones_like(score), score]
+    for n in range(1, DEGREE + 1):  # Mehler's formula
+        coefficient = pt.sum(mass * value * hermite[n], axis=1)
+        pearson += pt.outer(coefficient, coefficient) * correlation**n / special.factorial(n)
+        hermite.append(score * hermite[n] - n * hermite[n - 1])
+    lower = pt.linalg.cholesky(correlation)
+    to_margins = pt.linalg.cholesky(pt.fill_diagonal(pearson, 1.0)) @ pt.linalg.solve(lower, unit)  # D⁻¹ V
+
+    def along(points: Any, known: Any, wanted: Any) -> Any:
+        return pt.stack([pt.interp(points[..., j], known[j], wanted[j]) for j in range(effects)], axis=-1)
+
+    def logp(x: Any, score: Any, value: Any, log_rate: Any, lower: Any, to_margins: Any) -> Any:
+        w = x @ to_margins.T
+        normal = pm.logp(pm.MvNormal.dist(np.zeros(effects), chol=lower), along(w, value, score))
+        return normal + along(w, value, log_rate).sum(axis=-1) + pt.linalg.slogdet(to_margins)[1]
+
+    def dist(score: Any, value: Any, log_rate: Any, lower: Any, to_margins: Any, size: Any) -> Any:
+        normal = pm.MvNormal.dist(np.zeros(effects), chol=lower, size=size)
+        return along(normal, score, value) @ pt.linalg.inv(to_margins.T)
+
+    parameters = score, value, log_rate, lower, to_margins
+    return pm.CustomDist.dist(*parameters, dist=dist, logp=logp, signature="(q,p),(q,p),(q,p),(q,q),(q,q)->(q)")

@@ -1,0 +1,109 @@
+"""The flexible distribution, against its definition in docs/mathematics.md written with SciPy."""
+
+import numpy as np
+import options
+import oracle
+import pandas as pd
+import pytest
+from prediction.frozen import frozen
+from scipy import integrate, interpolate, special, stats
+
+import bayesjm as bj
+from bayesjm.inference.priors import constrain, unconstrain
+from bayesjm.inference.sampling.target import Target
+from bayesjm.likelihood.reported import to_theta
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning")
+BENDS = np.array([0.25, -0.3, 0.1, 0.35, -0.1, -0.2, 0.15, 0.2])
+SHAPE = {"departure(Intercept)": 0.6} | {f"bend({k}: Intercept)": bend for k, bend in enumerate(BENDS, 1)}
+
+
+def margin(sd):
+    """Values of b on a fine grid, the mass at each, and the density."""
+    middles = np.arange(-3.75, 4, 0.5)
+    waves = np.column_stack(
+        [special.eval_hermitenorm(k, 1.25 * middles) / special.factorial(k) ** 0.5 for k in range(1, 9)]
+    )
+    t = waves @ BENDS / np.maximum(np.sqrt(np.mean(waves**2, axis=1)), 1)
+    slope = interpolate.BSpline(np.arange(-5, 5.1, 0.5), np.pad(t / np.sqrt(1 + (t / 0.7) ** 2), 1, "edge"), 2)
+    s = np.linspace(-24, 24, 48_001)
+    rate = slope(s.clip(-4, 4))
+    f = integrate.cumulative_trapezoid(rate, s, initial=0)
+    f -= f[24_000]
+    mass = stats.norm.pdf(s - f) * (1 - rate) * 0.001
+    raw = s + f - mass @ (s + f)
+    scale = sd / np.sqrt(mass @ raw**2)
+    return scale * raw, mass, mass / (0.001 * scale * (1 + rate))
+
+
+def test_density_likelihood_and_marginal_mean():
+    data = oracle.glmm_study("bernoulli", 12, 0, most=12)
+    model = bj.glmm("y ~ t + (1 | id)", data, "bernoulli", distribution="flexible")
+    values = {"Intercept": -0.5, "t": 0.2, "sd(Intercept)": 3.0} | SHAPE
+    fit = frozen(model, values)
+    b, mass, density = margin(3.0)
+    fitted = model._problem.marginal(fit._posterior.theta_mean)
+    np.testing.assert_allclose(np.exp(fitted.distribution.log_density(b[::100, None])), density[::100], atol=1e-5)
+    for i, own in data.groupby("id"):
+        chance = special.expit(-0.5 + 0.2 * own.t.to_numpy() + b[:, None])
+        posterior = mass * np.where(own.y, chance, 1 - chance).prod(axis=1)
+        assert fitted.log_marginal[i] == pytest.approx(np.log(posterior.sum()), abs=3e-3)
+        assert fitted.mean[i, 0] == pytest.approx(posterior @ b / posterior.sum(), abs=0.02)
+    marginal = fit.predict(pd.DataFrame({"t": [0.0, 9.0]}), random_effects="marginal")["mean"]
+    np.testing.assert_allclose(marginal, mass @ special.expit(b[:, None] + [-0.5, 1.3]), atol=1e-4)
+
+
+def test_the_zero_of_time_does_not_change_the_family():
+    data, marginals = oracle.glmm_study("gaussian", 15, 0), []
+    covariance = np.array([[1.0, 0.1], [0.1, 0.09]])
+    shape = SHAPE | {key.replace("Intercept", "t"): abs(value) for key, value in SHAPE.items()}
+    for zero in (0, 2010):
+        problem = bj.glmm("y ~ t + (t | id)", data.assign(t=data.t + zero), distribution="flexible")._problem
+        moved = np.array([[1, -zero], [0, 1]]) @ covariance @ np.array([[1, 0], [-zero, 1]])
+        sd = np.sqrt(np.diag(moved))
+        effects = {"sd(Intercept)": sd[0], "sd(t)": sd[1], "corr(Intercept, t)": moved[0, 1] / sd.prod()} | shape
+        values = {("y", "Intercept"): 0.5 + 0.1 * zero, ("y", "t"): -0.1, ("y", "sigma"): 0.6}
+        theta = to_theta(problem.likelihood, values | {("id", term): value for term, value in effects.items()})
+        marginals.append(problem.marginal(theta).log_marginal)
+    np.testing.assert_allclose(*marginals, atol=3e-3)
+
+
+def test_the_blends_leave_the_posterior_unchanged():
+    """The sampler's density is prior × likelihood × density of b × a numerical Jacobian."""
+    data = oracle.glmm_study("poisson", 8, 0).assign(t=lambda d: d.t + 3)
+    problem = bj.glmm("y ~ t + (1 + t | id)", data, "poisson", distribution="flexible")._problem
+    target = Target(problem)
+    density, state = target.bind()
+
+    def natural(position):
+        density(position)
+        return np.append(unconstrain(problem.likelihood, problem.prior_table, state.theta), state.b.T)
+
+    differences = []
+    for position in np.random.default_rng(1).normal(size=(4, target.size)):
+        jacobian = [(natural(position + step) - natural(position - step)) / 2e-5 for step in 1e-5 * np.eye(target.size)]
+        u, b = np.split(natural(position), [len(state.theta)])
+        theta, _, log_prior, _ = constrain(problem.prior_table, u)
+        b = b.reshape(-1, 2)
+        rate = np.exp(theta[0] + b[data.id, 0] + (theta[1] + b[data.id, 1]) * data.t)
+        expected = log_prior + stats.poisson.logpmf(data.y, rate).sum()
+        expected += problem.likelihood.distribution(theta).log_density(b).sum()
+        differences.append(density(position)[0] - expected - np.linalg.slogdet(jacobian)[1])
+    assert np.ptp(differences) < 1e-4
+
+
+def test_two_modes_are_found_at_a_far_origin_and_kept_in_a_file(tmp_path):
+    data = oracle.glmm_study("gaussian", 250, 0, draw=options.SHAPES["mixture"][0]).assign(t=lambda d: d.t + 60)
+    model = bj.glmm("y ~ t + x + (1 + t | id)", data, distribution="flexible")
+    fit = model.fit(draws=300, tune=200, chains=2, random_seed=1, progressbar=False)
+    fit.save(tmp_path / "fit.nc", prediction_only=True)
+    level = bj.load(tmp_path / "fit.nc").plot_distribution().axes[0]
+    assert "level at the first visit" in level.get_xlabel()
+    low, gap, high = np.interp([-1.4, -0.5, 0.6], *level.lines[0].get_data())
+    assert gap < low < high
+    np.testing.assert_allclose(level.lines[0].get_ydata(), fit.plot_distribution().axes[0].lines[0].get_ydata())
+
+
+def test_maximum_likelihood_is_refused():
+    with pytest.raises(bj.FormulaError, match="which its prior smooths"):
+        bj.glmm("y ~ t + (1 | id)", oracle.glmm_study("gaussian", 20, 0), distribution="flexible").fit_ml()
