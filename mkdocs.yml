@@ -10,7 +10,7 @@ validation:
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
-markdown_extensions: [tables, pymdownx.superfences]
+markdown_extensions: [tables, pymdownx.superfences, "l2m4m:LaTeX2MathMLExtension"]
 plugins:
   - search
   - mkdocstrings:
@@ -46,6 +46,7 @@ nav:
   - Reference:
       - models.md
       - priors.md
+      - mathematics.md
       - phrase-book.md
       - api.md
       - limits.md
