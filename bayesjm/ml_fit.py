@@ -54,7 +54,7 @@ class MLFit:
     def bic(self) -> float:
         """-2 log-likelihood + parameters × log n, with n the measurements of a GLMM or a joint model's subjects."""
         cohort = self._ml.problem.cohort
-        size = len(cohort) if self._ml.problem.likelihood.spec.event else np.count_nonzero(~np.isnan(cohort.y))
+        size = len(cohort) if self._ml.problem.likelihood.spec.event else int(cohort.measured.sum())
         return float(self.n_parameters * np.log(size) - 2 * self.log_likelihood)
 
     @property

@@ -26,10 +26,10 @@ class Readings:
     def __init__(self, cohort: Cohort, marker: int, residual: np.ndarray, count: int) -> None:
         self.cohort = cohort
         self.count = count
-        self.visit = np.flatnonzero(~np.isnan(cohort.y[:, marker]))
+        self.visit = cohort.measurements[marker].visit
         self.subject = cohort.subject[self.visit]
         self.data_set = self.subject // (len(cohort) // count)
-        self.y = cohort.y[self.visit, marker] / cohort.trials[self.visit, marker].clip(min=1)
+        self.y = cohort.measurements[marker].values
         self.residual = residual[self.visit]
 
     def mean(
@@ -98,11 +98,13 @@ def _piece(
 
 def _residuals(likelihood: Likelihood, cohort: Cohort, rows: Rows, theta: np.ndarray, b: np.ndarray) -> np.ndarray:
     eta = linear_predictor(rows, theta, b)
-    out = np.full_like(cohort.y, np.nan)
+    out = np.full((len(cohort.subject), len(likelihood.markers)), np.nan)
     for k, process in enumerate(likelihood.markers):
         own = slice(rows.start[k, 0], rows.start[k, -1])
         fitted, pearson = process.residuals("pearson", rows.y[own], rows.n[own], eta[None, own], theta[None])
-        out[~np.isnan(cohort.y[:, k]), k] = (rows.y[own] - fitted if process.marker.link == "identity" else pearson)[0]
+        out[cohort.measurements[k].visit, k] = (rows.y[own] - fitted if process.marker.link == "identity" else pearson)[
+            0
+        ]
     return out
 
 

@@ -32,7 +32,7 @@ class Examined:
         for k, marker in enumerate(spec.markers):
             own = identity[first : first + len(marker.effects)]
             first += len(marker.effects)
-            visit = np.flatnonzero(~np.isnan(cohort.y[:, k]))
+            visit = cohort.measurements[k].visit
             for label, row in _combinations(marker, cohort.frame(visit), cohort.subject[visit]).items():
                 labels.append(f"{marker.name}: {label}" if len(spec.markers) > 1 else label)
                 weights.append(row @ own)

@@ -103,7 +103,7 @@ def by_weights(
 
 def _without_noise(risk: np.ndarray, known: Cohort) -> np.ndarray:
     """The (cause, subject) risks, with exact ties where only random numbers or rounding made them differ."""
-    visits = pd.concat([known.visits, pd.DataFrame(np.hstack([known.y, known.trials]))], axis=1)
+    visits = pd.concat([known.visits, pd.DataFrame(np.hstack(known.wide()))], axis=1)
     record = np.zeros(len(known), np.uint64)
     np.add.at(record, known.subject, pd.util.hash_pandas_object(visits, index=False).to_numpy())
     keys = [record, *(column for _, column in known.subjects.items())]

@@ -114,14 +114,14 @@ class Pair:
             result.irregular.append(f"the smaller model does not identify the shape of the larger's {kinds[1]}")
         for link in large.event.links if large.event else ():
             rows, columns = maps[link.marker].shape
-            if rows > columns and (link.association.kind == "shared" or not columns):
+            if rows > columns and (not link.kind.follows_marker or not columns):
                 result.irregular.append("the smaller model does not identify the association of the new effect")
 
     def _hazard(self, small: Event, large: Event) -> None:
         ours, theirs = (self._hazard_design(*pair) for pair in ((self.small, self.ours), (self.large, self.theirs)))
         terms = ["baseline hazard"] * (ours.shape[1] - len(small.covariates.columns)) + list(small.covariates.columns)
-        if "weibull" in (small.baseline, large.baseline):  # its fixed part is in the span of its own columns
-            _require(large.baseline == "weibull", "the larger has no Weibull baseline")
+        if small.baseline_hazard.parametric or large.baseline_hazard.parametric:  # its columns span its fixed part
+            _require(large.baseline_hazard.parametric, "the larger has no Weibull baseline")
         _express(ours, theirs, terms)
         for link in small.links:
             association = link.association
@@ -152,9 +152,9 @@ def _require(holds: bool, reason: str) -> None:
 
 def _in_order(cohort: Cohort, marker: int, shared: list[str]) -> np.ndarray:
     """A marker's visits in an order that does not depend on that of the user's table."""
-    seen = np.flatnonzero(~np.isnan(cohort.y[:, marker]))
+    seen = cohort.measurements[marker].visit
     ranks = [pd.factorize(np.asarray(cohort.visits[name])[seen], sort=True)[0] for name in shared]
-    return seen[np.lexsort([cohort.source[seen], *ranks, cohort.y[seen, marker], cohort.subject[seen]])]
+    return seen[np.lexsort([cohort.source[seen], *ranks, cohort.measurements[marker].y, cohort.subject[seen]])]
 
 
 def _random(marker: Marker, frame: pd.DataFrame) -> np.ndarray:

@@ -67,8 +67,8 @@ def _markers(first: Problem, second: Problem, cohort: Cohort) -> list[int]:
 
 
 def _responses(cohort: Cohort, marker: int) -> tuple[np.ndarray, ...]:
-    seen = ~np.isnan(cohort.y[:, marker])
-    columns = cohort.subject[seen], cohort.y[seen, marker], cohort.trials[seen, marker]
+    own = cohort.measurements[marker]
+    columns = cohort.subject[own.visit], own.y, own.trials
     order = np.lexsort(columns[::-1])
     return tuple(column[order] for column in columns)
 

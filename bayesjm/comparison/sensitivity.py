@@ -147,7 +147,7 @@ def _common_subjects(fits: Mapping[str, Posterior]) -> np.ndarray:
 
 def _last_visits(fit: Posterior, subjects: np.ndarray) -> pd.DataFrame:
     cohort = fit.cohort
-    measured = np.flatnonzero(~np.isnan(cohort.y).all(axis=1) & np.isin(cohort.subject, subjects))
+    measured = np.flatnonzero(cohort.measured.any(axis=1) & np.isin(cohort.subject, subjects))
     last = measured[np.append(np.diff(cohort.subject[measured]) > 0, True)]
     return cohort.frame(last).assign(**{fit.spec.group: cohort.ids[cohort.subject[last]]})
 

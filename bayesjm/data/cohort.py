@@ -155,14 +155,6 @@ class Cohort:
     def _follow_up(self) -> Episodes:
         return self.episodes[-1] if self.episodes else Episodes.one_each(np.zeros(len(self)), np.zeros(len(self)))
 
-    @cached_property
-    def y(self) -> np.ndarray:
-        return self.wide().y
-
-    @cached_property
-    def trials(self) -> np.ndarray:
-        return self.wide().trials
-
     def frame(self, visit: np.ndarray | None = None) -> pd.DataFrame:
         """Every covariate at the given visits, or at all of them."""
         visit = np.arange(len(self.subject)) if visit is None else visit

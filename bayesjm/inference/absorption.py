@@ -40,7 +40,7 @@ def distorted_associations(problem: Problem, theta: np.ndarray) -> list[str]:
     likelihood = problem.likelihood
     layout = problem.likelihood.layout
     event = likelihood.spec.event
-    if event is None or all(link.association.kind == "shared" for link in event.links):
+    if event is None or not event.followed:
         return []
     cohort = _sample(likelihood, problem.cohort)
     b = conditional(likelihood, likelihood.rows(cohort), theta, rule_for(likelihood, "rough")).mean
@@ -128,9 +128,9 @@ def _message(likelihood: Likelihood, key: tuple[str, str], link: HazardLink, est
     spec = likelihood.spec
     event = likelihood.hazard.event
     by = link.association.by
-    remedies = ["use baseline='spline'"] * (event.baseline != "spline")
+    remedies = ["use baseline='spline'"] * (not event.baseline_hazard.smooth)
     if by and by != spec.time:
-        in_time = f" + {by}:{spec.time}" * (link.association.kind == "area" or by in event.covariates.variables)
+        in_time = f" + {by}:{spec.time}" * (link.kind.time_power > 0 or by in event.covariates.variables)
         remedies.append(f"give the event's formula {by}{in_time}")
     remedy = " or ".join(remedies or ["use more knots"])
     return (

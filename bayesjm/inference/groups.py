@@ -60,10 +60,10 @@ def observed(problem: Problem) -> xr.Dataset:
     cohort = problem.cohort
     dataset = xr.Dataset()
     for k, marker in enumerate(problem.likelihood.markers):
-        seen = ~np.isnan(cohort.y[:, k])
-        dim = "row" if cohort.y.shape[1] == 1 else f"row_{k + 1}"
-        y = cohort.y[seen, k].astype(np.int64 if marker.family.discrete else float)  # ArviZ tells counts by their type
-        dataset[marker.name.replace("/", " over ")] = xr.DataArray(y, {dim: cohort.source[seen]}, dim)
+        own = cohort.measurements[k]
+        dim = "row" if len(cohort.measurements) == 1 else f"row_{k + 1}"
+        y = own.y.astype(np.int64 if marker.family.discrete else float)  # ArviZ tells counts by their type
+        dataset[marker.name.replace("/", " over ")] = xr.DataArray(y, {dim: cohort.source[own.visit]}, dim)
     return dataset
 
 
@@ -85,7 +85,7 @@ def predictive(
 
 def predictive_bytes(cohort: Cohort, draws: float) -> float:
     """The responses, and the linear predictors, means and random numbers on the way to them."""
-    return 8.0 * draws * (cohort.y.size + 4 * len(cohort.y))
+    return 8.0 * draws * (cohort.measured.size + 4 * len(cohort.subject))
 
 
 def check_prior_draws(problem: Problem, draws: int) -> None:
@@ -96,11 +96,11 @@ def check_prior_draws(problem: Problem, draws: int) -> None:
     layout = problem.likelihood.layout
     numbers = 4 * len(layout) + 3 * len(cohort) * len(layout.sd)
     if layout.spec.event:  # each draw has its own copy of the records, and cumulative hazards to invert
-        numbers += len(cohort.y) * (cohort.visits.shape[1] + 6) + 4 * len(problem.rows.y)
+        numbers += len(cohort.subject) * (cohort.visits.shape[1] + 6) + 4 * len(problem.rows.y)
     needed = 8.0 * draws * numbers + predictive_bytes(cohort, draws)
     memory.require(needed, f"prior_predictive(draws={draws:,})", "Use fewer draws.")
 
 
 def predictive_step(cohort: Cohort, chains: int, draws: int) -> int:
     """Predictive plots need few draws: take every so many, for at most 100 a chain and a bounded size."""
-    return -(-draws // int(np.clip(CHUNK // (chains * cohort.y.size), 1, 100)))
+    return -(-draws // int(np.clip(CHUNK // (chains * cohort.measured.size), 1, 100)))

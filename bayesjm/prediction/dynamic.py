@@ -151,7 +151,8 @@ def plot_risk(
     for k in markers:
         name = posterior.spec.markers[k].name
         predictor = Predictor(likelihood, k, grid, target)
-        measured.append(_keys(cohort, time, name).assign(value=cohort.y[:, k] / cohort.trials[:, k]).dropna())
+        own = cohort.measurements[k]
+        measured.append(_keys(cohort, time, name).take(own.visit).assign(value=own.values))
         paths.append(_keys(grid, time, name).join(summarise(predictor.mean(np.arange(len(grid.subject))), ci_prob)))
     tables = pd.concat(measured), pd.concat(paths), table(risks, ci_prob)
     return plots.landmark(*tables, posterior.spec.group, time, likelihood.hazard.event.horizon)

@@ -48,7 +48,7 @@ class Forecast:
         _warn_of_strangers(spec, self.rows.ids[absent], history)
         self.records = known.take(position[self.found]), _without_visits(spec, new, self.rows.take(absent), landmark)
         self.visits = np.zeros(len(self.rows), int)
-        seen = self.records[0].subject[~np.isnan(self.records[0].y).all(axis=1)]
+        seen = self.records[0].subject[self.records[0].measured.any(axis=1)]
         self.visits[self.found] = np.bincount(seen, minlength=len(self.records[0]))
         self.measurements = np.zeros(len(self.rows), int)
         self.measurements[self.found] = count_measurements(self.records[0])
@@ -70,7 +70,7 @@ class Forecast:
 
     def warn_of_infinite_means(self, spec: Spec, k: int) -> None:
         measured = np.zeros(len(self.rows), bool)
-        measured[np.flatnonzero(self.found)[self.records[0].subject[~np.isnan(self.records[0].y[:, k])]]] = True
+        measured[np.flatnonzero(self.found)[self.records[0].subject[self.records[0].measurements[k].visit]]] = True
         if not has_marginal_mean(spec, k) and not measured.all():
             warn(
                 f"With a log link and t-distributed effects, {spec.markers[k].name} has no finite mean for "

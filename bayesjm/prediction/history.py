@@ -69,7 +69,7 @@ def _new_centres(likelihood: Likelihood, cohort: Cohort) -> tuple[list[_Centres]
     spec = likelihood.spec
     factors = []
     unseen = []
-    shared = {link.marker for link in spec.event.links if link.association.kind == "shared"} if spec.event else set()
+    shared = {link.marker for link in spec.event.links if not link.kind.follows_marker} if spec.event else set()
     for k, (marker, process) in enumerate(zip(spec.markers, likelihood.markers, strict=True)):
         for cluster, sd in zip(marker.clusters, process.cluster_sds, strict=True):
             crossed = is_crossed(spec, cluster.variables)

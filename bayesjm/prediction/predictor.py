@@ -80,18 +80,18 @@ class Predictor:
         return self.process.family.mean(mu, 1.0, *self.process.family_parameters(self.thetas[:, None]))
 
     def observation(self, visit: np.ndarray) -> np.ndarray:
-        """A new response. What a mean would average over is drawn once for each subject."""
+        """A new response for each of the marker's rows. What a mean averages over is drawn once for each subject."""
         eta, loading, variance = self._linear(visit)
         out = np.empty(eta.shape)
         parameters = self.process.family_parameters(self.thetas)
+        trials = self.cohort.measurements[self.k].at(visit).trials
         for j, (row, subject) in enumerate(zip(*(keys[visit] for keys in self._keys), strict=True)):
             own = eta[:, j]
             if variance.any():
                 own = own + np.sqrt(variance[:, 0]) * self._stream(1, subject, self.k).standard_normal(len(own))
             if self.target.name == "marginal":
                 own = own + self._population.draw(self._stream(2, subject), 1)[:, 0] @ loading[j]
-            trials = self.cohort.trials[visit[j], self.k]
-            out[:, j] = self.process.draw(own, trials, parameters, self._stream(3, row, self.k))
+            out[:, j] = self.process.draw(own, trials[j], parameters, self._stream(3, row, self.k))
         return out
 
     def _linear(self, visit: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

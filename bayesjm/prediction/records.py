@@ -37,7 +37,7 @@ def read_tables(
 
 def count_measurements(cohort: Cohort) -> np.ndarray:
     """For each subject, of all the markers together."""
-    return np.bincount(cohort.subject, np.sum(~np.isnan(cohort.y), axis=1), len(cohort)).astype(int)
+    return np.bincount(cohort.subject, cohort.measured.sum(axis=1), len(cohort)).astype(int)
 
 
 def positions(known: pd.Index, wanted: pd.Index) -> np.ndarray:
@@ -60,7 +60,7 @@ def recognise(posterior: Posterior, cohort: Cohort, *, outcomes: bool = False) -
     own = fitted.take(position[shared])
     duration = posterior.likelihood.hazard.event.duration
     same = _same_covariates(given, own)
-    same &= _has_no_other_measurement(given, own, str(posterior.spec.time), duration, fitted.y)
+    same &= _has_no_other_measurement(given, own, str(posterior.spec.time), duration, fitted)
     known = _mostly(same[count_measurements(given) > 0])
     if outcomes:
         same_end = snap(given.stop, own.stop, duration) == own.stop
@@ -107,21 +107,22 @@ def _same_covariates(given: Cohort, own: Cohort) -> np.ndarray:
 
 
 def _has_no_other_measurement(
-    given: Cohort, own: Cohort, time_column: str, duration: float, fitted_values: np.ndarray
+    given: Cohort, own: Cohort, time_column: str, duration: float, fitted: Cohort
 ) -> np.ndarray:
     """Whether the fit has each of a subject's measurements: the same value at the same time."""
 
     def measurements(cohort: Cohort) -> pd.DataFrame:
-        visit, marker = np.nonzero(~np.isnan(cohort.y))
+        y = np.concatenate([each.y for each in cohort.measurements])
+        marker, visit = np.nonzero(cohort.measured.T)
         time = cohort.visits[time_column].to_numpy()[visit]
-        rows = {"subject": cohort.subject[visit], "marker": marker, "time": time, "y": cohort.y[visit, marker]}
+        rows = {"subject": cohort.subject[visit], "marker": marker, "time": time, "y": y}
         return pd.DataFrame(rows).groupby(["time", "subject", "marker"], as_index=False).mean()
 
     ours = measurements(own).assign(own_time=lambda rows: rows["time"])
     pairs = pd.merge_asof(
         measurements(given), ours, on="time", by=["subject", "marker"], direction="nearest", suffixes=("", "_own")
     )
-    scale = np.nanstd(fitted_values, axis=0)[pairs["marker"]]
+    scale = np.array([each.y.std() for each in fitted.measurements])[pairs["marker"]]
     same_value = np.isclose(pairs["y"], pairs["y_own"], rtol=1e-6, atol=5 * _SAME * scale)
     same_time = np.abs(pairs["time"] - pairs["own_time"]).to_numpy() <= _SAME * duration
     return ~np.isin(np.arange(len(given)), pairs["subject"][~(same_value & same_time)])

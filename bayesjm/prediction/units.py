@@ -99,15 +99,15 @@ def check_markers(spec: Spec, fitted: Cohort | None, cohort: Cohort) -> None:
     for k, marker in enumerate(spec.markers):
         if fitted is None or marker.support not in ("real", "positive"):
             continue
-        known, given = (np.log(y) if marker.support == "positive" else y for y in (fitted.y[:, k], cohort.y[:, k]))
-        least = np.nanmin(known)
-        most = np.nanmax(known)
-        beyond = np.maximum(least - given, given - most) > _FAR_VALUE * (most - least)
+        ours = fitted.measurements[k].y
+        theirs = cohort.measurements[k]
+        known, given = (np.log(y) if marker.support == "positive" else y for y in (ours, theirs.y))
+        beyond = np.maximum(known.min() - given, given - known.max()) > _FAR_VALUE * np.ptp(known)
         if beyond.any():
             raise DataError(
-                f"{marker.name!r} in history is {few(cohort.y[beyond, k], 3)} for "
-                f"{which(cohort.ids, cohort.subject[beyond])}, and the fit's ran from {np.nanmin(fitted.y[:, k]):g} to "
-                f"{np.nanmax(fitted.y[:, k]):g}. Convert its unit, or pass check_units=False if the values are right."
+                f"{marker.name!r} in history is {few(theirs.y[beyond], 3)} for "
+                f"{which(cohort.ids, cohort.subject[theirs.visit[beyond]])}, and the fit's ran from {ours.min():g} to "
+                f"{ours.max():g}. Convert its unit, or pass check_units=False if the values are right."
             )
 
 

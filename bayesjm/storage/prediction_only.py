@@ -56,7 +56,7 @@ def _carry_over(old: Likelihood, new: Likelihood, cohort: Cohort, thetas: np.nda
     rng = np.random.default_rng(0)
     for k, (old_marker, new_marker) in enumerate(zip(old.spec.markers, new.spec.markers, strict=True)):
         if old_marker.fixed != new_marker.fixed:
-            visit = np.sort(rng.permutation(np.flatnonzero(~np.isnan(cohort.y[:, k])))[:_POINTS])
+            visit = np.sort(rng.permutation(cohort.measurements[k].visit)[:_POINTS])
             part = cohort.keep_visits(visit)
             part = part.take(np.unique(part.subject))
             shift = _match(old.markers[k].rows(part), before, new.markers[k].rows(part), moved, [*new.markers[k].beta])
@@ -81,7 +81,7 @@ def _effects_map(old: Likelihood, new: Likelihood, cohort: Cohort) -> np.ndarray
     """A, such that the new random-effects columns times A b are nearest to the old ones times b."""
     blocks = []
     for k, (old_marker, new_marker) in enumerate(zip(old.spec.markers, new.spec.markers, strict=True)):
-        frame = cohort.frame(np.flatnonzero(~np.isnan(cohort.y[:, k])))
+        frame = cohort.frame(cohort.measurements[k].visit)
         for before, after in zip(old_marker.random, new_marker.random, strict=True):
             columns = after.matrix(frame)
             blocks.append(np.eye(columns.shape[1]) + np.linalg.lstsq(columns, before.matrix(frame) - columns)[0])
@@ -94,7 +94,7 @@ def _change_effects(likelihood: Likelihood, change: np.ndarray, thetas: np.ndarr
         likelihood.layout.set_covariance(theta, change @ np.linalg.cholesky(likelihood.distribution(theta).covariance))
     for cause in likelihood.hazard.causes if likelihood.events else ():
         for link, alpha in zip(likelihood.hazard.event.links, cause.alpha, strict=True):
-            if link.association.kind == "shared":
+            if not link.kind.follows_marker:
                 own = likelihood.markers[link.marker].effects
                 thetas[:, alpha] = thetas[:, alpha] @ np.linalg.inv(change[np.ix_(own, own)])
 

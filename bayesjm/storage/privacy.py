@@ -35,7 +35,7 @@ class _Covariates:
 
 
 def _marker_rows(cohort: Cohort, k: int) -> _Covariates:
-    measured = np.flatnonzero(~np.isnan(cohort.y[:, k]))
+    measured = cohort.measurements[k].visit
     return _Covariates(cohort.frame(measured), cohort.subject[measured])
 
 

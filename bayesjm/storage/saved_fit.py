@@ -99,7 +99,7 @@ def _contents(record: dict[str, Any], groups: dict[str, xr.Dataset]) -> Contents
     if record["priors"] is not None:
         cohort = cohort_from_dataset(groups.pop("bayesjm_cohort"))
         priors = tuple(map(_read_prior, record["priors"]))
-        _require(cohort.y.shape[1] == len(likelihood.spec.markers), "the markers")
+        _require(len(cohort.measurements) == len(likelihood.spec.markers), "the markers")
         _require(len(priors) == len(record["start"]) == len(parameters), "the priors")
         problem = Problem(likelihood, cohort, likelihood.rows(cohort), priors, np.array(record["start"], float))
         home = groups.get("posterior_effects", groups["posterior"])

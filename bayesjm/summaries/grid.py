@@ -35,7 +35,7 @@ def observed(posterior: Posterior, k: int, name: str) -> pd.Series:
     cohort = posterior.cohort
     if name in cohort.subjects:
         return cohort.subjects[name].dropna()
-    return cohort.visits[name][~np.isnan(cohort.y[:, k])]
+    return cohort.visits[name].take(cohort.measurements[k].visit)
 
 
 def typical(posterior: Posterior, k: int, name: str) -> Any:

@@ -60,7 +60,7 @@ def _check_draws(posterior: Posterior, kind: str, draws: int, summary: bool) -> 
     if not isinstance(draws, int | np.integer):
         return  # it gets its own error
     cohort = posterior.cohort
-    rows = int(np.count_nonzero(~np.isnan(cohort.y)))
+    rows = int(cohort.measured.sum())
     if kind in EVENT_KINDS:
         rows = len(cohort) * len(posterior.likelihood.hazard.causes)
     numbers = 4 * len(posterior.likelihood.layout) + (0 if summary else 3 * rows)
@@ -88,10 +88,10 @@ def _marker_residuals(predictor: Predictor, kind: str, rng: np.random.Generator)
     cohort = predictor.cohort
     k = predictor.k
     spec = predictor.likelihood.spec
-    for visit in predictor.chunks(np.flatnonzero(~np.isnan(cohort.y[:, k]))):
+    for visit in predictor.chunks(cohort.measurements[k].visit):
         fitted, values = residuals_at(predictor, visit, kind, rng)
         keys = {"marker": predictor.marker.name, "id": cohort.ids[cohort.subject[visit]], "row": cohort.source[visit]}
-        outcome = {"observed": cohort.y[visit, k], "fitted": fitted.mean(axis=0)}
+        outcome = {"observed": cohort.measurements[k].at(visit).y, "fitted": fitted.mean(axis=0)}
         if spec.time is not None:
             name = f"{spec.time} (data)" if spec.time in keys | outcome else spec.time
             keys[name] = cohort.visits[spec.time].to_numpy()[visit]
@@ -102,13 +102,12 @@ def residuals_at(
     predictor: Predictor, visit: np.ndarray, kind: str, rng: np.random.Generator | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (draw, visit) fitted values and residuals."""
-    y = predictor.cohort.y[visit, predictor.k]
-    n = predictor.cohort.trials[visit, predictor.k]
+    own = predictor.cohort.measurements[predictor.k].at(visit)
     if kind == "response":
-        fitted = n * predictor.mean(visit)
-        return fitted, y - fitted
+        fitted = own.trials * predictor.mean(visit)
+        return fitted, own.y - fitted
     marker = predictor.likelihood.markers[predictor.k]
-    return marker.residuals(kind, y, n, predictor.link(visit), predictor.thetas, rng)
+    return marker.residuals(kind, own.y, own.trials, predictor.link(visit), predictor.thetas, rng)
 
 
 def event_residuals(problem: Problem, target: TargetDraws, kind: str) -> Iterator[Piece]:
@@ -137,7 +136,7 @@ def overdispersion_table(problem: Problem, theta: np.ndarray, marker: str | None
     for k in choose_markers(likelihood.spec, marker):
         predictor = Predictor(likelihood, k, cohort, target)
         own = likelihood.markers[k]
-        visit = np.flatnonzero(~np.isnan(cohort.y[:, k]))
+        visit = cohort.measurements[k].visit
         total = sum(np.sum(residuals_at(predictor, part, "pearson")[1] ** 2) for part in predictor.chunks(visit))
         correlations = np.sum(likelihood.layout.partial[np.ix_(own.effects, own.effects)] >= 0)
         df = len(visit) - correlations - sum(map(len, (own.beta, own.auxiliary, own.effects, own.clusters)))

@@ -65,7 +65,7 @@ def _table(problem: Problem, columns: dict[str, np.ndarray]) -> pd.DataFrame:
     """A row for each subject and effect, with the number of measurements of that effect's marker."""
     spec = problem.likelihood.spec
     cohort = problem.cohort
-    counts = [np.bincount(cohort.subject[~np.isnan(y)], minlength=len(cohort)) for y in cohort.y.T]
+    counts = [np.bincount(cohort.subject[own.visit], minlength=len(cohort)) for own in cohort.measurements]
     visits = np.repeat(counts, [len(marker.effects) for marker in spec.markers], axis=0).T
     keys = effect_index(spec, cohort).to_frame(index=False)
     return keys.assign(visits=visits.ravel(), **{name: values.ravel() for name, values in columns.items()})

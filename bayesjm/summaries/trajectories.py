@@ -1,7 +1,6 @@
 """One marker's measurements along an axis of time, and the model's curves along it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ class Trajectories:
         self.posterior = posterior
         self.k = k
         self.marker = posterior.spec.markers[k]
-        visit = np.flatnonzero(~np.isnan(posterior.cohort.y[:, k]))
+        visit = posterior.cohort.measurements[k].visit
         cohort = posterior.cohort.keep_visits(visit)
         self.time = self._choose(time)
         if self.time is None:
@@ -45,11 +44,11 @@ class Trajectories:
         self.visit = visit[order]
         self.x = x[order]
         cohort = cohort.keep_visits(order)
-        self.cohort = replace(cohort, visits=cohort.visits.assign(**{_AXIS: self.x}))
+        self.cohort = cohort.with_times(_AXIS, self.x)
         self.measured = np.unique(cohort.subject)
         spec = posterior.spec
         self.causes = spec.event.causes if spec.event and self.time == spec.time else ()  # of events along this axis
-        y = cohort.y[:, k] / cohort.trials[:, k]
+        y = cohort.measurements[k].values
         label = self.time or "visit, in the order of the data"
         marker = self.marker.name, self.marker.link, self.marker.support
         self.measurements = MarkerPoints(*marker, cohort.subject, self.x, y, label, self.categories)

@@ -113,7 +113,7 @@ def test_a_new_visit_gets_covariates_that_suit_it():
     model = bj.glmm("cbind(k, n - k) ~ C(t) + late:dose + eye + (1 | id)", data, "binomial", time="t")
     problem = model._problem
     new = Simulator(problem.likelihood, problem.cohort, "history").records(problem.start[None], rng)
-    frame = new.frame().assign(id=new.subject, n=new.trials[:, 0])
+    frame = new.frame().assign(id=new.subject, n=new.wide().trials[:, 0])
     assert len(frame.merge(data[["id", "t", "eye"]])) < 0.95 * len(frame)
     assert set(frame.t) == set(range(6)) and frame.late.eq(frame.t > 2).all()
     assert (frame.dose // 10).eq(frame.id % 7).all() and (frame.n - 20 - frame.id % 5).isin([0, 1]).all()

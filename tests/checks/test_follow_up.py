@@ -35,6 +35,6 @@ def test_visits_run_to_the_replicates_own_end(cohort):
 
 def test_one_who_fails_before_any_visit_keeps_covariates_but_no_response(cohort):
     new = FollowUp(cohort, "t").visits(cohort, np.full(30, 0.5), cohort.cause, np.random.default_rng(3))
-    assert np.isnan(new.y).all() and np.all(new.visits["t"] <= 0.5)
+    assert np.isnan(new.wide().y).all() and np.all(new.visits["t"] <= 0.5)
     first = cohort.visits["dose"].to_numpy()[cohort.start[:-1]]
     np.testing.assert_array_equal(new.at(np.arange(30), "t", np.full(30, 0.2))["dose"], first)

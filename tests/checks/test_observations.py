@@ -26,7 +26,7 @@ def study(model, time="t"):
 
 def readings(cohort, count=1):
     """With the responses themselves as the residuals."""
-    return Readings(cohort, 0, cohort.y[:, 0], count)
+    return Readings(cohort, 0, cohort.wide().y[:, 0], count)
 
 
 def check(y, family):

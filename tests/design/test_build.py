@@ -12,7 +12,7 @@ SLOPE = "log(bili) ~ year + (year | id)"
 def test_the_cohort_holds_the_tables(joint, visits, subjects):
     shuffled = visits.sample(frac=1, random_state=1)
     spec, cohort, left_out = joint(shuffled, subjects[::-1])
-    np.testing.assert_array_equal(cohort.y[:, 0], np.log(visits["bili"]))
+    np.testing.assert_array_equal(cohort.wide().y[:, 0], np.log(visits["bili"]))
     np.testing.assert_array_equal(cohort.ids[cohort.subject], visits["id"])
     np.testing.assert_array_equal(shuffled["year"].iloc[cohort.source], cohort.visits["year"])
     np.testing.assert_array_equal([cohort.stop, cohort.cause], subjects[["years", "death"]].T)
@@ -70,7 +70,7 @@ def test_an_effect_that_changes_with_time_leaves_time_itself_to_the_baseline(joi
 def test_each_marker_learns_from_its_own_visits(joint, visits, subjects):
     markers = [SLOPE, "chol ~ ns(year, 2) + (1 | id)"]
     spec, cohort, _ = joint(visits, subjects, markers, association={SLOPE.split(" ~")[0]: "none"})
-    np.testing.assert_array_equal(cohort.y[:, 1], visits["chol"])
+    np.testing.assert_array_equal(cohort.wide().y[:, 1], visits["chol"])
     np.testing.assert_allclose(
         spec.markers[1].fixed.knots("year"), visits.dropna(subset="chol")["year"].quantile([0, 0.5, 1])
     )
@@ -179,10 +179,14 @@ def test_models_that_the_data_cannot_support(joint, visits, subjects, options, m
 def test_binomial_and_boolean_responses(glmm):
     data = pd.DataFrame({"id": [1, 1, 2, 2, 2], "t": range(5), "k": [1, 0, 3, None, 0], "n": [4, 2, 3, 5, 0]})
     _, cohort, left_out = glmm("cbind(k, n - k) ~ (1 | id)", data, "binomial", time="t")
-    assert (cohort.y.T.tolist(), cohort.trials.T.tolist(), left_out.no_response) == ([[1, 0, 3]], [[4, 2, 3]], 2)
+    assert (cohort.wide().y.T.tolist(), cohort.wide().trials.T.tolist(), left_out.no_response) == (
+        [[1, 0, 3]],
+        [[4, 2, 3]],
+        2,
+    )
     data = data.assign(flag=[True, False, None, True, True], word=["yes", "no", "", "yes", "yes"])
     for response in ("flag", "word == 'yes'"):
-        assert glmm(f"{response} ~ (1 | id)", data, "bernoulli", time="t")[1].y.T.tolist() == [[1, 0, 1, 1]]
+        assert glmm(f"{response} ~ (1 | id)", data, "bernoulli", time="t")[1].wide().y.T.tolist() == [[1, 0, 1, 1]]
 
 
 def test_offsets(glmm):

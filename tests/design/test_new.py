@@ -51,7 +51,7 @@ def test_rows_need_only_their_markers_columns(glmm, visits):
     spec, known, _ = glmm(formulas, data, ["gaussian", "binomial"])
     new = pd.DataFrame({"id": [1, 1], "n": [7, 2], "centre": ["c2", "elsewhere"]})
     cohort = read_rows(spec, new, markers=[1], need_id=False, need_trials=True)
-    assert cohort.trials.tolist() == [[1, 7], [1, 2]]
+    assert cohort.wide().trials.tolist() == [[1, 7], [1, 2]]
     assert spec.markers[1].clusters[0].codes(cohort.frame(), unseen=True).tolist() == [2, -1]
     with pytest.raises(DataError, match="no column 'albumin'"):
         read_rows(spec, new, markers=[0], need_id=True, known=known.keep_visits(known.start[:-1]))
@@ -79,7 +79,7 @@ def test_empty_histories(joint, visits, subjects):
     spec = joint(visits, subjects, event="Surv(years, death) ~ albumin")[0]
     for history in (None, pd.DataFrame(), visits.head(0), visits.head(1).assign(year=9)):
         cohort = read_history(spec, history, subjects.head(2).assign(albumin=[3, 4]), landmark=1)
-        assert (cohort.ids.tolist(), cohort.y.shape) == ([1, 2], (0, 1))
+        assert (cohort.ids.tolist(), cohort.wide().y.shape) == ([1, 2], (0, 1))
         assert cohort.at(np.arange(2), "year", np.ones(2))["albumin"].tolist() == [3, 4]
     assert len(read_history(spec, None)) == 0
 
@@ -87,7 +87,7 @@ def test_empty_histories(joint, visits, subjects):
 def test_a_marker_may_be_absent_but_not_misspelt(joint, visits, subjects):
     spec = joint(visits, subjects, ["bili ~ (year | id)", "albumin ~ offset(protime) + (1 | id)"])[0]
     cohort = read_history(spec, visits[["id", "year", "bili"]], subjects)
-    np.testing.assert_array_equal(cohort.y, visits[["bili"]].assign(albumin=np.nan))
+    np.testing.assert_array_equal(cohort.wide().y, visits[["bili"]].assign(albumin=np.nan))
     with pytest.raises(DataError, match="Did you mean 'Albumin'"):
         read_history(spec, visits.rename(columns={"albumin": "Albumin"}), subjects)
 

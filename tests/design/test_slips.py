@@ -33,13 +33,13 @@ def replicates(seed, digits, copies=2):
 def test_copied_rows(joint, visits, subjects, slip):
     with pytest.raises(DataError, match=TWICE):
         joint(slip(visits), subjects)
-    assert len(joint(slip(visits), subjects, check_duplicates=False)[1].y) == len(slip(visits))
+    assert len(joint(slip(visits), subjects, check_duplicates=False)[1].wide().y) == len(slip(visits))
 
 
 @pytest.mark.parametrize("formula", ["severe ~ treatment * month + (1 | id)", "severe ~ treatment + (1 | id)"])
 def test_binary_data_fit_with_or_without_a_time_unless_doubled(glmm, formula):
     toenail = bj.datasets.toenail()
-    assert len(glmm(formula, toenail, "bernoulli")[1].y) == len(toenail)
+    assert len(glmm(formula, toenail, "bernoulli")[1].wide().y) == len(toenail)
     with pytest.raises(DataError, match=TWICE):
         glmm(formula, pd.concat([toenail, toenail]), "bernoulli")
 
@@ -49,7 +49,7 @@ def test_binary_data_fit_with_or_without_a_time_unless_doubled(glmm, formula):
 def test_repeated_measurements_fit_unless_doubled(glmm, digits, copies):
     for seed in range(3):
         table = replicates(seed, digits, copies)
-        assert len(glmm("y ~ t + (1 | id)", table, time="t")[1].y) == len(table)
+        assert len(glmm("y ~ t + (1 | id)", table, time="t")[1].wide().y) == len(table)
     with pytest.raises(DataError, match=TWICE):
         glmm("y ~ t + (1 | id)", pd.concat([table, table]))
 
@@ -92,7 +92,7 @@ def test_real_values_that_equal_a_code(glmm, visits):
         "smoked": rng.choice([0, 10, 20, -999], len(visits)),
     }
     terms = "saturation + day + age + change + count + C(site) + ifelse(smoked == -999, 0, smoked)"
-    assert len(glmm(f"bili ~ {terms} + (1 | id)", visits.assign(**columns))[1].y) == len(visits)
+    assert len(glmm(f"bili ~ {terms} + (1 | id)", visits.assign(**columns))[1].wide().y) == len(visits)
     with pytest.raises(DataError, match=f"{CODE}.*check_codes=False"):
         bj.glmm("bili ~ site + (1 | id)", visits.assign(**columns))
     assert "site" in str(bj.glmm("bili ~ site + (1 | id)", visits.assign(**columns), check_codes=False))
@@ -146,7 +146,7 @@ def test_tables_for_prediction_are_as_strict(joint, visits, subjects):
     for table, message in slips:
         with pytest.raises(DataError, match=message):
             read_history(strict, table)
-        assert len(read_history(lenient, table).y) == len(table)
+        assert len(read_history(lenient, table).wide().y) == len(table)
     with pytest.raises(DataError, match=CODE):
         read_rows(strict, history.head(1).assign(age=-99), markers=[0], need_id=False)
     grid = pd.DataFrame({"year": np.arange(120), "age": 50})
@@ -163,6 +163,6 @@ def test_one_code_does_not_hide_another(joint, visits, subjects, codes):
 def test_a_visit_planned_for_day_99_is_no_code_but_a_response_of_99_is(time):
     data = pd.DataFrame({"id": np.repeat(range(40), 5), "day": np.tile([0, 2, 7, 14, 99], 40)})
     data["y"] = np.random.default_rng(0).normal(size=len(data))
-    assert len(bj.glmm("y ~ day + (1 | id)", data, time=time)._cohort.y) == 200
+    assert len(bj.glmm("y ~ day + (1 | id)", data, time=time)._cohort.wide().y) == 200
     with pytest.raises(DataError, match=f"'y'.*{CODE}"):
         bj.glmm("y ~ day + (1 | id)", data.assign(y=data.y.mask(data.day == 99, 99)), time=time)

@@ -86,7 +86,9 @@ def test_missing_values_stay_missing():
     model, truth = options.several_markers(60, 0)
     never = truth | {("dead", "Intercept"): -30, ("moved", "Intercept"): -30}
     cohort, (visits, _) = model._cohort, model.simulate(never, random_seed=0)
-    observed = pd.DataFrame({"id": cohort.subject, "t": cohort.visits.t, "y": cohort.y[:, 0], "z": cohort.y[:, 1]})
+    observed = pd.DataFrame(
+        {"id": cohort.subject, "t": cohort.visits.t, "y": cohort.wide().y[:, 0], "z": cohort.wide().y[:, 1]}
+    )
     both = observed.merge(visits, on=["id", "t"], how="left")
     np.testing.assert_array_equal(both[["y_x", "z_x"]].isna(), both[["y_y", "z_y"]].isna())
 

@@ -61,7 +61,7 @@ class SurvivalCurve(OfCause):
 
     def finding(self, test: Comparison) -> str:
         gap = np.abs(test.observed - test.expected).max()
-        remedy = "more knots" if self.event.baseline == "spline" else 'baseline="spline"'
+        remedy = "more knots" if self.event.baseline_hazard.smooth else 'baseline="spline"'
         remedy += ", or mend the model of the marker" if self.event.links else ""
         return f"For {self.title}, the Kaplan-Meier curve lies up to {gap:.3f} from the model's: try {remedy}"
 
@@ -80,7 +80,7 @@ class SurvivalByMarker(OfCause):
         self.marker = marker
         self.label += f" by {study.spec.markers[marker].name}"
         self.column = study.spec.time
-        readings = Readings(study.cohort, marker, study.cohort.y[:, marker], 1)
+        readings = Readings(study.cohort, marker, np.zeros(len(study.cohort.subject)), 1)
         time = visit_times(study.cohort, self.column)[readings.visit]
         self.edges, _ = intervals(time, _INTERVALS)
         interval = np.searchsorted(self.edges, time)

@@ -25,7 +25,7 @@ class Study:
     bins: int
 
     def visits(self, marker: int) -> np.ndarray:
-        return np.flatnonzero(~np.isnan(self.cohort.y[:, marker]))
+        return self.cohort.measurements[marker].visit
 
 
 class OfOutcome(Statistic):

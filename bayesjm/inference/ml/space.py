@@ -42,7 +42,7 @@ class Space:
         priors, self.start = default_priors(problem.likelihood, problem.cohort)
         parameters = layout.parameters
         self.free = np.setdiff1d(np.arange(len(layout)), [p.parent for p in parameters])
-        self._symmetric = layout.distribution.elliptical
+        self._layout = layout
         self._sd = np.array(layout.sd)
         self._pairs = np.nonzero(layout.partial >= 0)
         self._partial = layout.partial[self._pairs]
@@ -81,15 +81,13 @@ class Space:
         values[..., self._odds] = odds / (1 + odds)
 
         i, j = self._pairs
-        # An SD is the length of a row of L, and the partial correlation (i, j) is L_ij / |L[i, j:]|.
         diagonal = values[..., self._sd]
-        squares = np.zeros((*diagonal.shape, len(self._sd)), u.dtype)
-        squares[..., i, j] = values[..., self._partial] ** 2
-        last = diagonal**2 + _THINNEST**2 * (squares.sum(axis=-1) + self._size[self._sd] ** 2)
-        lengths = np.sqrt(np.cumsum(squares[..., ::-1], axis=-1)[..., ::-1] + last[..., None])  # of L[i, j:]
-        sign = np.where(self._symmetric & (diagonal.real < 0), -1, 1)  # a column's sign is then of no consequence
-        values[..., self._partial] *= sign[..., j] / lengths[..., i, j]
-        values[..., self._sd] = lengths[..., 0]
+        sign = np.where(self._layout.distribution.elliptical & (diagonal.real < 0), -1, 1)  # G is the same for both
+        lower = np.zeros((*diagonal.shape, len(self._sd)), u.dtype)
+        lower[..., i, j] = values[..., self._partial] * sign[..., j]
+        least = _THINNEST**2 * (np.sum(lower**2, axis=-1) + self._size[self._sd] ** 2)
+        lower += np.sqrt(diagonal**2 + least)[..., None] * np.eye(len(self._sd))
+        self._layout.set_cholesky(values, lower)
         return values
 
     def theta_and_jacobian(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,17 +98,13 @@ class Space:
     def coordinates(self, theta: np.ndarray) -> np.ndarray:
         """The u of this θ, moved off any boundary."""
         values = np.array(theta, float)
-        i, j = self._pairs
         values[self._log] = np.log(theta[self._log])
         values[self._logit] = special.logit(theta[self._logit])
         values[self._inverse] = (theta[self._inverse] - self._lower[self._inverse]) ** -0.5
         values[self._odds] = np.sqrt(theta[self._odds] / (1 - theta[self._odds]))
-        partial = np.zeros((len(self._sd), len(self._sd) + 1))
-        partial[i, j + 1] = theta[self._partial]
-        # |L[i, j:]| = sd_i Π √(1 - partial_ik²) over k < j
-        lengths = theta[self._sd, None] * np.cumprod(np.sqrt(1 - partial**2), axis=1)
-        values[self._partial] *= lengths[i, j]
-        values[self._sd] = lengths[:, -1]
+        lower = self._layout.cholesky(theta)
+        values[self._partial] = lower[self._pairs]
+        values[self._sd] = np.diag(lower)
         return self.off_edge(values[self.free])
 
     def escaped(self, theta: np.ndarray) -> list[int]:

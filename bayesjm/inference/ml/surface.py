@@ -79,8 +79,8 @@ class Surface:
     @property
     def _score_step(self) -> float:
         """For differences of the score. Its rounding error grows with the size of the counts, and so must the step."""
-        counts = [marker.support in ("count", "trials") for marker in self.problem.likelihood.spec.markers]
-        largest = np.nanmax(self.problem.cohort.y[:, counts], initial=0)
+        markers = zip(self.problem.likelihood.markers, self.problem.cohort.measurements, strict=True)
+        largest = max((own.y.max(initial=0) for marker, own in markers if marker.family.discrete), default=0)
         return float(np.clip(5e-9 * largest, _GRADIENT_STEP, 0.5))
 
     def _usable(self, theta: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ from bayesjm.labels import count
 def is_starved(problem: Problem) -> bool:
     """Whether some spline baseline has more coefficients than distinct event times."""
     event = problem.likelihood.spec.event
-    if event is None or event.baseline != "spline":
+    if event is None or not event.baseline_hazard.smooth:
         return False
     return bool(_distinct_event_times(problem).min() < len(problem.likelihood.hazard.baseline.terms))
 
@@ -26,7 +26,7 @@ def why_unbounded(problem: Problem, escaped: list[int]) -> str:
     hazard = problem.likelihood.hazard
     distinct = _distinct_event_times(problem)
     remedies = ["more hazard_nodes"] * (hazard.event.nodes < 4) + ["baseline='piecewise'"]
-    remedies += ["baseline='weibull'", "fewer knots"] * (hazard.event.baseline == "spline")
+    remedies += ["baseline='weibull'", "fewer knots"] * hazard.baseline.smooth
     return (
         "The likelihood has no maximum: it keeps rising as the hazard gathers into spikes at the event times. "
         f"{distinct.idxmin()} has {count(distinct.min(), 'distinct event time')} for the {len(hazard.baseline.terms)} "
