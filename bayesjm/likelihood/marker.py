@@ -36,9 +36,9 @@ class MarkerProcess(Process):
             if own.is_scale:
                 self.scale = index
         self.auxiliary = range(self.beta.stop, len(parameters))
-        further = [block for block in spec.blocks if block.process == name and block.levels]
+        further = [block for block in spec.blocks if block.process == name and block.factor != spec.group]
         self.clusters = [_add_levels(block, parameters) for block in further]  # each factor's intercepts
-        self.cluster_sds = [parameters[levels.start].parent for levels in self.clusters]
+        self.cluster_sds = [levels.start - 1 for levels in self.clusters]
         self.indices = range(self.beta.start, len(parameters))
 
     @property

@@ -106,7 +106,7 @@ class Event:
 
     @property
     def name(self) -> str:
-        return " or ".join(self.causes)
+        return self.causes[0]
 
     @cached_property
     def baseline_hazard(self) -> Baseline:
@@ -194,7 +194,7 @@ class Spec:
 
     @property
     def subject_blocks(self) -> list[EffectBlock]:
-        return [block for block in self.blocks if block.indices]
+        return [block for block in self.blocks if block.factor == self.group]
 
     @cached_property
     def effects(self) -> tuple[str, ...]:
