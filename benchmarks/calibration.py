@@ -1,9 +1,10 @@
 """How often the checks raise false alarms, and how often they find a real fault. See docs/calibration.md.
 
-    python benchmarks/calibration.py run [PART ...]    # about half an hour of one core; stop and resume at will
+    python benchmarks/calibration.py run [PART ...]    # about three hours of one core; stop and resume at will
     python benchmarks/calibration.py tables [PART ...]
+    python benchmarks/calibration.py figure
 
-Both take --fit, for fit() and the public checks in place of a normal approximation, and --studies.
+Each takes --studies, and --quick for a normal approximation in place of fit().
 
 Each study has its own seed, and its p-values are appended to a file in results/calibration/.
 """
@@ -21,6 +22,7 @@ from typing import Any
 
 import numpy as np
 from calibration_data import PARAMETERS, Setting, build
+from calibration_tables import figure, table
 
 import bayesjm as bj
 from bayesjm import parallel
@@ -32,6 +34,7 @@ from bayesjm.inference.ml.maximise import maximise
 from bayesjm.likelihood.conditional import rule_for
 
 RESULTS = Path(__file__).parents[1] / "results" / "calibration"
+FIGURE = Path(__file__).parents[1] / "docs" / "power.png"
 TRUTHS = "t3", "exponential", "bimodal"
 MODELS = list(product(PARAMETERS, (False, True)))
 _ROUND = 25  # studies of one setting at a time, so that a stopped run has some of every setting in its part
@@ -58,33 +61,34 @@ class Cell:
         return {study: each for study, each in found.items() if study < self.studies}
 
 
-def _follow_up(family: str, visits: str, clock: str = "study", studies: int = 100) -> Cell:
-    return Cell(Setting(family, True, 150, "normal", visits, clock), studies, "both")
+def _follow_up(family: str, visits: str, clock: str = "study") -> Cell:
+    return Cell(Setting(family, True, 150, "normal", visits, clock), 200, "both")
 
 
 PARTS = {
-    # The way in which replicates get their visits was chosen on these settings,
+    # The way in which replicates get their visits was chosen on these settings and on those of "chosen_on_too",
     "chosen_on": [
-        *(_follow_up("gaussian", visits) for visits in ("dropout", "threshold", "gaps", "irregular", "recall")),
-        _follow_up("poisson", "irregular", studies=50),
-        _follow_up("bernoulli", "dropout", studies=50),
-        _follow_up("joint", "censoring", studies=50),
-        _follow_up("joint", "second_marker", studies=25),
+        *(_follow_up("gaussian", visits) for visits in ("dropout", "threshold", "gaps", "irregular")),
+        _follow_up("poisson", "irregular"),
+        _follow_up("bernoulli", "dropout"),
     ],
     # and not on these.
     "kept_aside": [
-        *(_follow_up("gaussian", visits) for visits in ("worsening", "extremes")),
-        _follow_up("gaussian", "dropout", "age"),
-        *(_follow_up("poisson", visits) for visits in ("threshold", "gaps")),
-        _follow_up("bernoulli", "gaps"),
-        *(_follow_up("joint", visits) for visits in ("threshold", "gaps")),
-        *(_follow_up(family, "recall", studies=50) for family in ("bernoulli", "joint")),
         *(_follow_up(family, "dropout") for family in ("poisson", "joint")),
-        _follow_up("bernoulli", "threshold"),
-        *(_follow_up(family, "irregular") for family in ("bernoulli", "joint")),
-        *(_follow_up(family, "dropout", "age") for family in ("poisson", "bernoulli", "joint")),
+        *(
+            _follow_up(family, visits)
+            for visits in ("threshold", "gaps")
+            for family in ("poisson", "bernoulli", "joint")
+        ),
+        *(_follow_up(family, visits) for visits in ("irregular", "recall") for family in ("bernoulli", "joint")),
+        *(_follow_up("gaussian", visits) for visits in ("worsening", "extremes")),
+        *(_follow_up(family, "dropout", "age") for family in PARAMETERS),
     ],
-    "at_random": [Cell(Setting(family, True, 100), 100, "both") for family in PARAMETERS],
+    "chosen_on_too": [
+        _follow_up("gaussian", "recall"),
+        *(_follow_up("joint", visits) for visits in ("censoring", "second_marker")),
+    ],
+    "at_random": [Cell(Setting(family, True, 100), 200, "both") for family in PARAMETERS],
     "power": [
         *(Cell(Setting("gaussian", slope, 100, truth), 100) for slope in (False, True) for truth in TRUTHS),
         *(Cell(Setting("gaussian", True, 100, truth, clock="year"), 50) for truth in TRUTHS[1:]),
@@ -174,9 +178,9 @@ def run(cells: list[Cell], executor: Any = None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=["run", "tables"])
+    parser.add_argument("command", choices=["run", "tables", "figure"])
     parser.add_argument("parts", nargs="*", choices=list(PARTS), help="by default, those that the manual reports")
-    parser.add_argument("--fit", action="store_true", help="run through fit() and the public checks")
+    parser.add_argument("--quick", action="store_true", help="draw θ from a normal approximation, not by fit()")
     parser.add_argument("--studies", type=int, help="for each setting, in place of its own number")
     parser.add_argument("--processes", type=int, default=1, help="run on a local Dask cluster of this many")
     arguments = parser.parse_args()
@@ -185,17 +189,22 @@ def main() -> None:
         from distributed import Client
 
         client = Client(n_workers=arguments.processes, threads_per_worker=1, dashboard_address="127.0.0.1:0")
-    for part in arguments.parts or REPORTED:
-        cells = [
-            replace(cell, through_fit=arguments.fit, studies=arguments.studies or cell.studies) for cell in PARTS[part]
+
+    def cells(part: str) -> list[Cell]:
+        through_fit = not arguments.quick
+        return [
+            replace(cell, through_fit=through_fit, studies=arguments.studies or cell.studies) for cell in PARTS[part]
         ]
+
+    if arguments.command == "figure":
+        figure({"effects": cells("power"), "observations": cells("other_faults")}, FIGURE)
+        return
+    for part in arguments.parts or REPORTED:
         print(f"\n{part}\n", flush=True)
         if arguments.command == "run":
-            run(cells, client)
+            run(cells(part), client)
         else:
-            from calibration_tables import table
-
-            print(table(cells))
+            print(table(cells(part)))
 
 
 if __name__ == "__main__":
