@@ -36,7 +36,7 @@ from bayesjm.storage.prediction_only import without_subjects
 from bayesjm.storage.privacy import refuse_naming_columns
 from bayesjm.summaries import effects, figures, residuals, shrinkage
 from bayesjm.summaries.contrasts import contrasts
-from bayesjm.summaries.shrinkage import Parameters
+from bayesjm.summaries.shrinkage import GivenValues
 
 
 class Fit:
@@ -170,7 +170,7 @@ class Fit:
         return effects.covariance(self._posterior, matrix, summary, ci_prob)
 
     def shrinkage(
-        self, *, parameters: Parameters = None, summary: bool = True, ci_prob: float = 0.95
+        self, *, parameters: GivenValues = None, summary: bool = True, ci_prob: float = 0.95
     ) -> pd.DataFrame | xr.DataArray:
         """Each subject's effects with no pooling, by empirical Bayes, and from the full posterior.
 
@@ -200,7 +200,7 @@ class Fit:
         """
         return shrinkage.of_posterior(self._posterior, parameters, summary, ci_prob)
 
-    def extreme_subjects(self, threshold: float = 2.0, *, parameters: Parameters = None) -> pd.DataFrame:
+    def extreme_subjects(self, threshold: float = 2.0, *, parameters: GivenValues = None) -> pd.DataFrame:
         """The subjects whose conditional mode lies beyond `threshold` SDs of all subjects' modes, most extreme first.
 
         About 5% of subjects pass 2 SDs in a correct model: the list says whose records to read, and tests nothing.
@@ -268,7 +268,7 @@ class Fit:
             self._posterior, kind, marker, random_effects, summary, ci_prob, draws, random_seed
         )
 
-    def overdispersion(self, *, marker: str | None = None, parameters: Parameters = None) -> pd.DataFrame:
+    def overdispersion(self, *, marker: str | None = None, parameters: GivenValues = None) -> pd.DataFrame:
         """The classical ratio: the sum of squared Pearson residuals at the conditional modes, over its df.
 
         The df are the measurements less the marker's population parameters. They do not count b_i, so a correct model

@@ -98,20 +98,19 @@ class Pair:
         new = [f"sd({name})" for name in names] if len(names) == added else ["a random effect's SD"] * added
         result.boundaries += new
 
-        kinds = small.distribution, large.distribution
-        nested = kinds[0] in ("normal", kinds[1]) and small.components <= large.components
-        _require(nested, f"the distribution {kinds[1]} does not include {kinds[0]}")
-        if self.small.layout.distribution.follows_coding:
-            _require(
-                np.array_equal(used, np.eye(*used.shape)),
-                f"the {self.small.layout.distribution.name}s are of other effects",
+        ours = self.small.layout.distribution
+        theirs = self.large.layout.distribution
+        nested = (ours is theirs or small.distribution in theirs.includes) and small.components <= large.components
+        _require(nested, f"the distribution {large.distribution} does not include {small.distribution}")
+        if ours.follows_coding:
+            _require(np.array_equal(used, np.eye(*used.shape)), f"the {ours.name}s are of other effects")
+        shape = [self.large.layout.parameters[index] for index in self.large.layout.shape]
+        new_shape = shape[len(self.small.layout.shape) :]
+        result.boundaries += [f"{each.term} of {large.group}" for each in new_shape if each.limit is not None]
+        if any(each.limit is None for each in (shape if added else new_shape)):
+            result.irregular.append(
+                f"the smaller model does not identify the shape of the larger's {large.distribution}"
             )
-        if kinds == ("normal", "t"):
-            result.boundaries.append(f"df of {large.group}")
-        elif not self.large.layout.distribution.elliptical and (
-            added or len(self.small.layout.shape) < len(self.large.layout.shape)
-        ):
-            result.irregular.append(f"the smaller model does not identify the shape of the larger's {kinds[1]}")
         for link in large.event.links if large.event else ():
             rows, columns = maps[link.marker].shape
             if rows > columns and (not link.kind.follows_marker or not columns):

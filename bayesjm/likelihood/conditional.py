@@ -12,7 +12,7 @@ from bayesjm.kernels.integral import Rule
 from bayesjm.kernels.jit import announce
 from bayesjm.kernels.rows import Rows
 from bayesjm.kernels.subject import Subject
-from bayesjm.likelihood.effects.normal import Distribution
+from bayesjm.likelihood.effects.distribution import Distribution
 from bayesjm.likelihood.likelihood import Likelihood, log_likelihood
 from bayesjm.likelihood.rules import PROPOSAL_DF, gauss_hermite, importance_sample
 from bayesjm.streams import Random

@@ -9,7 +9,7 @@ from bayesjm.kernels.effects import Effects
 from bayesjm.kernels.rows import Rows
 from bayesjm.kernels.subject import Subject, log_likelihood_at
 from bayesjm.likelihood.blocks import pack
-from bayesjm.likelihood.effects.normal import Distribution
+from bayesjm.likelihood.effects.distribution import Distribution
 from bayesjm.likelihood.event.process import EventProcess
 from bayesjm.likelihood.layout import Layout
 from bayesjm.likelihood.marker import MarkerProcess

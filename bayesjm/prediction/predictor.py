@@ -10,7 +10,7 @@ from bayesjm.data.cohort import Cohort
 from bayesjm.inference.posterior import CHUNK
 from bayesjm.labels import few
 from bayesjm.likelihood.effects.average import average
-from bayesjm.likelihood.effects.normal import Distribution
+from bayesjm.likelihood.effects.distribution import Distribution
 from bayesjm.likelihood.effects.shapes import DISTRIBUTIONS
 from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.prediction.draws import TargetDraws

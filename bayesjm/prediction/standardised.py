@@ -13,7 +13,7 @@ from bayesjm.errors import DataError
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.labels import few
 from bayesjm.labels import label as as_label
-from bayesjm.likelihood.effects.normal import Distribution
+from bayesjm.likelihood.effects.distribution import Distribution
 from bayesjm.likelihood.linear import linear_predictor
 from bayesjm.parallel import Seed
 from bayesjm.prediction import dynamic

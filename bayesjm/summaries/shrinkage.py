@@ -17,13 +17,13 @@ from bayesjm.likelihood.likelihood import Likelihood
 from bayesjm.likelihood.reported import Key, to_theta
 from bayesjm.prediction.draws import modes
 
-type Parameters = Mapping[Key, float] | pd.Series | None
+type GivenValues = Mapping[Key, float] | pd.Series | None
 
 _VAGUE = 1e3, 1e4  # multiples of the population SDs
 _PROBE = 1e-4
 
 
-def plug_in(posterior: Posterior, parameters: Parameters) -> np.ndarray:
+def plug_in(posterior: Posterior, parameters: GivenValues) -> np.ndarray:
     """θ at the given values, or at its posterior mean."""
     if parameters is None:
         return posterior.theta_mean
@@ -35,7 +35,7 @@ def plug_in(posterior: Posterior, parameters: Parameters) -> np.ndarray:
 
 
 def of_posterior(
-    posterior: Posterior, parameters: Parameters = None, summary: bool = True, ci_prob: float = 0.95
+    posterior: Posterior, parameters: GivenValues = None, summary: bool = True, ci_prob: float = 0.95
 ) -> pd.DataFrame | xr.DataArray:
     table = shrinkage_table(posterior.problem, plug_in(posterior, parameters))
     b = posterior.effects

@@ -17,7 +17,7 @@ import numpy as np
 from cases import BILIRUBIN, DEATH, GLMMS
 
 import bayesjm as bj
-from bayesjm.inference.sampling.target import Target
+from bayesjm.inference.sampling.density import WhitenedPosterior
 from bayesjm.kernels import special
 
 
@@ -42,7 +42,7 @@ if __name__ == "__main__":
     }
     for name, model in models.items():
         problem = model._problem
-        target = Target(problem)
+        target = WhitenedPosterior(problem)
         density, _ = target.bind()
         gradient = microseconds(partial(density, np.random.default_rng(0).normal(size=target.size)), 50)
         quadrature = microseconds(partial(problem.marginal, problem.start), 1)

@@ -7,7 +7,7 @@ import pymc as pm
 import pytest
 
 import bayesjm as bj
-from bayesjm.inference.sampling.target import Target
+from bayesjm.inference.sampling.density import WhitenedPosterior
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning")
 
@@ -37,7 +37,7 @@ def far_origin():
 def test_pymc_and_the_sampler_have_one_density(build):
     """They differ by a constant and by the Jacobian between their coordinates, which is taken numerically."""
     model = build()
-    graph, target, table = model.pymc_model, Target(model._problem), model._problem.prior_table
+    graph, target, table = model.pymc_model, WhitenedPosterior(model._problem), model._problem.prior_table
     (density, state), size = target.bind(), len(table.kind)
     log_density = graph.compile_logp(jacobian=False, mode="FAST_COMPILE")
     stretched = np.array([prior.kind == "Beta" for prior in model._problem.priors])

@@ -7,11 +7,11 @@ import pytest
 from scipy import stats
 
 import bayesjm as bj
-from bayesjm.inference.sampling.target import Target
+from bayesjm.inference.sampling.density import WhitenedPosterior
 
 
 def bound(model):
-    target = Target(model._problem)
+    target = WhitenedPosterior(model._problem)
     return target.size, *target.bind()
 
 
@@ -108,6 +108,6 @@ def test_survival_to_entry_gets_more_points_where_few_would_move_the_answer():
         subjects = subjects[subjects.stop > subjects.entry]
         tables = visits[visits.id.isin(subjects.id)], subjects
         model = bj.joint("y ~ t + (1 + t | id)", "Surv(entry, stop, status) ~ x", *tables, time="t", knots=1)
-        return len(Target(model._problem).entry_rule.log_weight)
+        return len(WhitenedPosterior(model._problem).entry_rule.log_weight)
 
     assert points(0.2) < points(3.0)

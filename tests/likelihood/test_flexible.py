@@ -10,7 +10,7 @@ from scipy import integrate, interpolate, special, stats
 
 import bayesjm as bj
 from bayesjm.inference.priors import constrain, unconstrain
-from bayesjm.inference.sampling.target import Target
+from bayesjm.inference.sampling.density import WhitenedPosterior
 from bayesjm.likelihood.reported import to_theta
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning")
@@ -72,7 +72,7 @@ def test_the_blends_leave_the_posterior_unchanged():
     """The sampler's density is prior × likelihood × density of b × a numerical Jacobian."""
     data = oracle.glmm_study("poisson", 8, 0).assign(t=lambda d: d.t + 3)
     problem = bj.glmm("y ~ t + (1 + t | id)", data, "poisson", distribution="flexible")._problem
-    target = Target(problem)
+    target = WhitenedPosterior(problem)
     density, state = target.bind()
 
     def natural(position):

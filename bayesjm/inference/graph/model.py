@@ -16,9 +16,9 @@ from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from bayesjm.inference.groups import variable_indices
 from bayesjm.inference.priors import constrain, mixed_sd, unconstrain
 from bayesjm.inference.problem import Problem
+from bayesjm.inference.sampling.density import entry_term
 from bayesjm.inference.sampling.nuts import STATISTICS, Draws, Settings
 from bayesjm.inference.sampling.pilot import Pilot
-from bayesjm.inference.sampling.target import entry_term
 from bayesjm.kernels.subject_terms import subject_terms
 from bayesjm.likelihood.reported import report
 from bayesjm.parallel import Seed

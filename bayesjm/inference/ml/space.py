@@ -50,7 +50,7 @@ class Space:
         self._lower, upper = self.bounds = np.array([p.bounds for p in parameters]).T
         bounded = np.isfinite(self._lower)
         bounded[self._sd] = bounded[self._partial] = False
-        self._inverse = np.flatnonzero([p.limit == np.inf or p.key == (layout.spec.group, "df") for p in parameters])
+        self._inverse = np.flatnonzero([p.limit == np.inf for p in parameters])
         self._odds = np.flatnonzero([p.limit == 0 for p in parameters])
         bounded[self._inverse] = bounded[self._odds] = False
         self._logit = np.flatnonzero(bounded & (upper == 1))

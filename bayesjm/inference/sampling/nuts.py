@@ -14,8 +14,8 @@ from nutpie.compiled_pyfunc import from_pyfunc
 
 from bayesjm import memory
 from bayesjm.inference.problem import Problem
+from bayesjm.inference.sampling.density import WhitenedPosterior
 from bayesjm.inference.sampling.effects_file import Slot, writing
-from bayesjm.inference.sampling.target import Target
 from bayesjm.parallel import Seed, available_cores, progress, run
 
 # nutpie's names for the sampler's statistics, and ArviZ's
@@ -86,7 +86,7 @@ def sample(
         destination = writing(effects_file, shape, remote=executor is not None)
     chains = []
     with destination as slots:
-        target = Target(problem)
+        target = WhitenedPosterior(problem)  # a pilot fit chooses the coordinates in which the chains move
         cores = min(cores, target.useful_threads())
         with progress(settings.chains * steps, "Sampling", progressbar) as bar, _Supervisor(bar.update) as supervisor:
             task = partial(_run_chain, target, settings, supervisor if executor is None else None)
@@ -146,7 +146,7 @@ class _Supervisor:
 
 
 def _run_chain(
-    target: Target, settings: Settings, supervisor: _Supervisor | None, task: tuple[int, Slot | None]
+    target: WhitenedPosterior, settings: Settings, supervisor: _Supervisor | None, task: tuple[int, Slot | None]
 ) -> tuple[np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
     """The draws of θ, those of b unless they go to a slot of a file, and the sampler's statistics."""
     seed, slot = task
@@ -162,7 +162,11 @@ def _run_chain(
 
 
 def _draw(
-    target: Target, settings: Settings, seed: int, supervisor: _Supervisor, keep: Callable[[int, np.ndarray], Any]
+    target: WhitenedPosterior,
+    settings: Settings,
+    seed: int,
+    supervisor: _Supervisor,
+    keep: Callable[[int, np.ndarray], Any],
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """One chain's draws of θ and its statistics. `keep` is given each kept draw of b, with its number."""
     density, state = target.bind()

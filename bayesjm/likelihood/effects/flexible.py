@@ -12,7 +12,7 @@ from bayesjm.kernels import effects as compiled
 from bayesjm.kernels import flexible, margins
 from bayesjm.kernels.flexible import Blend, Copula
 from bayesjm.likelihood.effects.average import average
-from bayesjm.likelihood.effects.normal import Distribution, ShapeParameter
+from bayesjm.likelihood.effects.distribution import Distribution, ShapeParameter
 from bayesjm.spec.model import Spec
 from bayesjm.spec.parameters import POSITIVE
 from bayesjm.spec.priors import Prior
@@ -38,8 +38,6 @@ class Flexible(Distribution):
     code = compiled.FLEXIBLE
     name = "flexible"
     phrase = "flexible distribution of the random effects"
-    is_normal = False
-    elliptical = False
     needs_prior = True
     refinement = 2
     target_accept = 0.9  # few subjects leave the margins so free that longer steps diverge

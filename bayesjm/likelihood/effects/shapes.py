@@ -9,8 +9,8 @@ from bayesjm.errors import FormulaError
 from bayesjm.kernels import effects as compiled
 from bayesjm.kernels.integral import Anchors
 from bayesjm.likelihood.effects.average import average
+from bayesjm.likelihood.effects.distribution import Distribution, ShapeParameter, anchors
 from bayesjm.likelihood.effects.flexible import Flexible
-from bayesjm.likelihood.effects.normal import Distribution, ShapeParameter, anchors
 from bayesjm.spec import options
 from bayesjm.spec.model import Spec
 from bayesjm.spec.parameters import POSITIVE
@@ -20,18 +20,39 @@ _SCALES = 40  # the normals that stand for a t in a marginal mean
 _TAIL = 1e-9  # of the t's precision, beyond those
 
 
+class Normal(Distribution):
+    code = compiled.NORMAL
+    name = "normal"
+    phrase = "normal random effects"
+    is_normal = True
+    elliptical = True
+
+    def _shaped(self, normal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return normal
+
+    def _mean(self, link: str, eta: np.ndarray, loading: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        return average(link, eta, variance + np.sum(loading**2, axis=2))
+
+    @classmethod
+    def in_pymc(cls, spec: Spec, shape: Any, root: Any) -> Any:
+        import pymc as pm  # slow to import
+
+        return pm.MvNormal.dist(np.zeros(len(spec.effects)), np.eye(len(spec.effects)))
+
+
 class StudentT(Distribution):
     """x is a standard multivariate t: a normal whose precision is Gamma(df / 2, df / 2). `shape` holds df."""
 
     code = compiled.STUDENT
     name = "Student t"
     phrase = "t-distributed random effects"
-    is_normal = False
+    includes = ("normal",)
+    elliptical = True
     polynomial_tails = True
 
     @classmethod
     def parameters(cls, spec: Spec) -> list[ShapeParameter]:
-        return [ShapeParameter("df", DEGREES_OF_FREEDOM, 8.0, DEGREES_OF_FREEDOM.bounds)]
+        return [ShapeParameter("df", DEGREES_OF_FREEDOM, 8.0, DEGREES_OF_FREEDOM.bounds, limit=np.inf)]
 
     def anchors(self) -> Anchors:
         """A grid in the log of the precision, whose SD is √trigamma(df / 2)."""
@@ -69,8 +90,7 @@ class SkewNormal(Distribution):
     code = compiled.SKEW_NORMAL
     name = "skew normal"
     phrase = "skew-normal random effects"
-    is_normal = False
-    elliptical = False
+    includes = ("normal",)
     follows_coding = True
     several_peaks = True  # it is flat at no skew
     refinement = 2  # for its steep side
@@ -110,8 +130,7 @@ class Mixture(Distribution):
     code = compiled.MIXTURE
     name = "a normal mixture of {components} components"
     phrase = "normal mixture of random effects"
-    is_normal = False
-    elliptical = False
+    includes = ("normal",)
     several_peaks = True
 
     @classmethod
@@ -193,7 +212,7 @@ class Mixture(Distribution):
 
 
 DISTRIBUTIONS: dict[str, type[Distribution]] = {
-    "normal": Distribution,
+    "normal": Normal,
     "t": StudentT,
     "skewnormal": SkewNormal,
     "mixture": Mixture,

@@ -45,7 +45,7 @@ class State:
         return self.b.T[chosen * len(chosen) + np.arange(len(chosen))]
 
 
-class Target:
+class WhitenedPosterior:
     """Making one runs the pilot fit."""
 
     def __init__(self, problem: Problem) -> None:

@@ -1,5 +1,6 @@
-"""The normal distribution of b_i, and what every other distribution has in common with it."""
+"""What all distributions of b_i have in common."""
 
+from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -8,7 +9,6 @@ from scipy import linalg
 from bayesjm.data.cohort import Cohort
 from bayesjm.kernels import effects as compiled
 from bayesjm.kernels.integral import Anchors, Rule
-from bayesjm.likelihood.effects.average import average
 from bayesjm.likelihood.rules import importance_sample
 from bayesjm.spec.model import Spec
 from bayesjm.spec.parameters import REAL, Parameter
@@ -25,24 +25,26 @@ class ShapeParameter(NamedTuple):
     bounds: tuple[float, float] = REAL
     shown: bool = True  # in the default summary
     parent: int = -1  # the shape parameter that is its prior's SD
+    limit: float | None = None  # a bound at which the distribution becomes the normal
 
     def in_theta(self, part: str, first: int) -> Parameter:
         """When the shape's parameters begin at θ[first]."""
         parent = -1 if self.parent < 0 else first + self.parent
-        return Parameter(part, self.term, "distribution", self.term, self.bounds, parent, self.shown)
+        return Parameter(part, self.term, "distribution", self.term, self.bounds, parent, self.shown, limit=self.limit)
 
 
-class Distribution:
-    """b = `factor` · x, where x has a standard shape and mean 0. Here x is standard normal; subclasses change that.
+class Distribution(ABC):
+    """b = `factor` · x, where x has a standard shape with mean 0.
 
     It is made for one θ, or for (draw, parameter) of them, and then its arrays have the draws along their first axis.
     """
 
-    code: ClassVar = compiled.NORMAL
-    name: ClassVar = "normal"  # in a printed model
-    phrase: ClassVar = "normal random effects"  # in a check's reading
-    is_normal: ClassVar = True
-    elliptical: ClassVar = True  # symmetric, with no direction of its own
+    code: ClassVar[int]  # in `bayesjm.kernels.effects`
+    name: ClassVar[str]  # in a printed model
+    phrase: ClassVar[str]  # in a check's reading
+    is_normal: ClassVar = False
+    includes: ClassVar[tuple[str, ...]] = ()  # the distributions that are special cases of it, for a ratio test
+    elliptical: ClassVar = False  # symmetric, with no direction of its own
     follows_coding: ClassVar = False  # whether another origin or order of the effects gives another family
     polynomial_tails: ClassVar = False  # then E exp(b) is infinite, and adding a normal leaves the tails as they are
     several_peaks: ClassVar = False  # of the likelihood, so that a search needs several starts
@@ -134,20 +136,18 @@ class Distribution:
         """Normals that together resemble the distribution of x at one θ, one for each place where a mode may be."""
         return anchors(np.zeros(1), np.zeros((1, self.size)), np.ones((1, self.size)))
 
+    @abstractmethod
     def _shaped(self, normal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draws of x, from as many of a standard normal."""
-        return normal
 
+    @abstractmethod
     def _mean(self, link: str, eta: np.ndarray, loading: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """`mean`, with (draw, row, effect) loadings on x."""
-        return average(link, eta, variance + np.sum(loading**2, axis=2))
 
     @classmethod
+    @abstractmethod
     def in_pymc(cls, spec: Spec, shape: Any, root: Any) -> Any:
         """The PyMC distribution of x, given a vector of the shape's parameters and the Cholesky factor of G."""
-        import pymc as pm  # slow to import
-
-        return pm.MvNormal.dist(np.zeros(len(spec.effects)), np.eye(len(spec.effects)))
 
 
 def anchors(log_weight: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> Anchors:
