@@ -69,15 +69,18 @@ class MarkerProcess(Process):
         return terms
 
     def blocks(self, cohort: Cohort) -> list[Block]:
+        block = self._block(cohort)
+        return [replace(block, constant=self.family.constant(block.y, block.n))]
+
+    def _block(self, cohort: Cohort) -> Block:
         own = cohort.measurements[self.position]
         code = self.family.codes[self.marker.link]
         offset, terms = self.predictor(cohort.frame(own.visit))
-        constant = self.family.constant(own.y, own.trials)
-        return [Block(code, self.auxiliary, cohort.subject[own.visit], own.y, own.trials, offset, terms, constant)]
+        return Block(code, self.auxiliary, cohort.subject[own.visit], own.y, own.trials, offset, terms)
 
     def rows(self, cohort: Cohort) -> Rows:
-        """Those of this marker alone."""
-        return pack(self.blocks(cohort), len(cohort), len(self.spec.effects))
+        """Those of this marker alone, for its linear predictor. The responses may be placeholders."""
+        return pack([self._block(cohort)], len(cohort), len(self.spec.effects))
 
     def draw(self, eta: np.ndarray, trials: np.ndarray, parameters: Sequence, rng: np.random.Generator) -> np.ndarray:
         """A response for each η. The trials and each of the family's parameters are broadcast to its shape."""

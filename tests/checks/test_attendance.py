@@ -127,7 +127,8 @@ def test_each_planned_visit_has_a_window_despite_jitter():
     np.testing.assert_array_equal(Schedule(model._likelihood.spec, model._cohort, "t").window, planned)
 
 
-@pytest.mark.parametrize("name", [*options.JOINT, "zinb"])
+@pytest.mark.filterwarnings("error::RuntimeWarning")  # as from the log of a response that is not yet drawn
+@pytest.mark.parametrize("name", [*options.JOINT, "zinb", "gamma"])
 def test_such_visits_are_ignorable(name, monkeypatch):
     """The score has mean 0 only if no decision saw an unmeasured value, and the hazard read the same covariates."""
     monkeypatch.setattr(attendance, "_LEVEL", np.inf)

@@ -107,7 +107,7 @@ def test_survival_to_entry_gets_more_points_where_few_would_move_the_answer():
         subjects["entry"] = np.random.default_rng(1).uniform(0, 3, len(subjects))
         subjects = subjects[subjects.stop > subjects.entry]
         tables = visits[visits.id.isin(subjects.id)], subjects
-        model = bj.joint("y ~ t + (1 + t | id)", "Surv(entry, stop, status) ~ x", *tables, time="t", knots=1)
+        model = bj.joint("y ~ t + (1 + t | id)", "Surv(entry, stop, status) ~ x", *tables, time="t")
         return len(WhitenedPosterior(model._problem).entry_rule.log_weight)
 
     assert points(0.2) < points(3.0)

@@ -75,7 +75,8 @@ class Pilot:
         def shift(rule: Rule) -> np.ndarray:
             """The mode moves by the covariance times the score."""
             score = conditional(likelihood, rows, self.mode.theta, rule, score_groups=1).score[0]
-            return self.root @ (score @ jacobian @ self.root) / np.linalg.norm(self.root, axis=1)
+            root = self.root[self.free]
+            return root @ (score @ jacobian @ self.root) / np.linalg.norm(root, axis=1)
 
         return cheapest_rule(likelihood, shift, lambda error: np.all(np.abs(error) <= 0.1))[0]
 
