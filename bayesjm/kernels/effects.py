@@ -71,7 +71,7 @@ def derive(effects: Effects, theta: np.ndarray) -> np.ndarray:
     out = np.empty(given.shape)
     stepped = np.empty(len(free), np.complex128)
     vector = np.empty(given.shape[1], np.complex128)
-    scratch = np.empty((4, q, q), np.complex128)
+    scratch = np.empty((5, q, q), np.complex128)
     derived = parts(vector, q)
     for j in range(len(free)):
         for k in range(len(free)):

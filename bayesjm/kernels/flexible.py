@@ -1,8 +1,9 @@
 """The flexible distribution: margins of any smooth shape (see `bayesjm.kernels.margins`), joined by a normal copula.
 
-The margins w are those of A b: each subject's level at its first visit, and its further effects. Their normal scores
-v have R = L Lᵀ, the correlation matrix of A G Aᵀ. So w itself has a slightly different one, S Sᵀ. With D the SDs of
-A b, and Q = L⁻¹ D⁻¹ A root, w = V x for V = D S Q. That leaves x uncorrelated, so b = root x has exactly G.
+The margins w stand for A b: each subject's level at its first visit, and its further effects. Let D be the SDs of A b,
+and C their correlation matrix. The normal scores v have the correlations R = L Lᵀ, which are those of C times
+1 - LOOSENING (1 - |C|)², and w then has the covariance S Sᵀ. With the rotation Q = chol(C)⁻¹ D⁻¹ A root, w = V x for
+V = S Q. That leaves x uncorrelated, so b = root x has exactly G.
 
 The sampler and the quadrature move a blend y of w and v: mostly w where a subject's data fix the effect, and mostly v
 where they leave it to the distribution. See "Whitening" in docs/mathematics.md.
@@ -19,6 +20,8 @@ from bayesjm.kernels.jit import helper, kernel, merged
 from bayesjm.kernels.margins import DEGREE, HERMITE, MEAN, SCALE
 from bayesjm.kernels.special import LOG_ROOT_2PI, log
 from bayesjm.kernels.vectors import add, copy, dot, fill, multiply, solve, times, total
+
+LOOSENING = 0.2  # without it, a high correlation would put x on a thin curved sheet that no rule could integrate
 
 
 class Copula(NamedTuple):
@@ -50,32 +53,38 @@ def join(combinations: np.ndarray, root: np.ndarray, copula: Copula, scratch: np
     """Scale the margins and fill in the matrices, in complex arithmetic. `combinations` is A."""
     q = len(root)
     unit = scratch[0]  # D⁻¹ A root
-    lower = scratch[1]  # R, and then L
+    lower = scratch[1]  # C, and then other lower triangles
     rotation = scratch[2]  # Q
-    spread = scratch[3]  # D S Sᵀ D, and then D S
+    spread = scratch[3]  # S Sᵀ, and then S
+    scores = scratch[4]  # R, and then L
     for i in range(q):
         for j in range(q):
             lower[i, j] = combinations[i, j]
     matrices.product(lower, root, unit)
     for i in range(q):
-        sd = matrices.normalise(unit[i])
-        copula.margins[i, SCALE] *= sd
-        spread[i, i] = sd
+        spread[i, i] = matrices.normalise(unit[i])
+        copula.margins[i, SCALE] *= spread[i, i]
         for j in range(i + 1):
-            lower[i, j] = matrices.inner(unit[i], unit[j])
+            scores[i, j] = lower[i, j] = matrices.inner(unit[i], unit[j])
+    matrices.cholesky(lower)
+    determinant = 1.0 + 0j
+    for i in range(q):
+        determinant *= lower[i, i] * lower[i, i]
+    for i in range(q - 1, -1, -1):
         for j in range(i):
+            scores[i, j] *= 1.0 - LOOSENING * (1.0 - determinant) * (1.0 - determinant)
             correlation = 0j  # Σ a_in a_jn R_ijⁿ over Hermite coefficients a, by Mehler's formula
             for n in range(HERMITE + DEGREE - 1, HERMITE - 1, -1):
-                correlation = (correlation + copula.margins[i, n] * copula.margins[j, n]) * lower[i, j]
-            spread[i, j] = correlation * sd * spread[j, j]
-    for i in range(q):
+                correlation = (correlation + copula.margins[i, n] * copula.margins[j, n]) * scores[i, j]
+            spread[i, j] = correlation * spread[i, i] * spread[j, j]
         spread[i, i] *= spread[i, i]
-    matrices.cholesky(lower)
     matrices.cholesky(spread)
+    matrices.cholesky(scores)
     for i in range(q):
         copula.log_volume[0] += cmath.log(spread[i, i])
     matrices.invert(lower, copula.whiten)
     matrices.product(copula.whiten, unit, rotation)
+    matrices.invert(scores, copula.whiten)
     matrices.product(spread, rotation, copula.to_margins)
     matrices.invert(spread, lower)
     matrices.cross_product(rotation, lower, copula.from_margins)

@@ -56,7 +56,11 @@ def subject_terms(
         copula = flexible.parts(derived.shape, q)
         y = np.zeros((q, size))
         unused = np.zeros((q, q))  # the whitening's information includes the distribution's
-        forward(whitening, u, unused, z, y, value, factored)
+        levelled = np.empty(len(u))
+        rate = np.empty(len(u))
+        d_levelled = np.zeros(len(u))
+        _level_off(effects, whitening.pivot, u, levelled, rate)
+        forward(whitening, levelled, unused, z, y, value, factored)
         along = flexible.locate(copula, whitening.blend, y, x)
         times(derived.factor, x, b, size)
         result = log_likelihood(rows, theta, b, weight[:0], d_theta, d_z, tile)
@@ -64,7 +68,9 @@ def subject_terms(
         d_y = flexible.density(copula, whitening.blend, along, value, weight, d_x, flexible.parts(d_derived.shape, q))
         for j in range(q):
             copy(d_z[j], d_y[j])
-        backward(whitening, u, y, d_z, weight, factored, d_u, unused)
+        backward(whitening, levelled, y, d_z, weight, factored, d_levelled, unused)
+        multiply(d_levelled, rate)
+        add(d_u, 1.0, d_levelled)
         chain(effects, derivatives, d_vector, d_theta)
         return result + total(value)
 
@@ -88,6 +94,25 @@ def subject_terms(
         _component_gradients(derived, copies, weight, d_x, factored.d_score, d_derived)
     chain(effects, derivatives, d_vector, d_theta)
     return result
+
+
+@helper
+def _level_off(effects: Effects, pivot: np.ndarray, u: np.ndarray, levelled: np.ndarray, rate: np.ndarray) -> None:
+    """u as the blends follow it, and its derivative, which is 1 at the pivot.
+
+    A conditional stops changing as an SD nears 0 or a correlation ±1, though u goes on. So the blends follow the SD
+    itself, and the arcsine of the correlation, which is atan(sinh(u / 2)).
+    """
+    copy(levelled, u)
+    fill(rate, 1.0)
+    first_partial = effects.first + len(effects.partial)
+    for k in range(effects.first, first_partial):
+        rate[k] = math.exp(u[k] - pivot[k])
+        levelled[k] = pivot[k] + rate[k] - 1.0
+    for k in range(first_partial, effects.first + effects.partial.max() + 1):
+        unit = math.cosh(0.5 * pivot[k])
+        rate[k] = unit / math.cosh(0.5 * u[k])
+        levelled[k] = pivot[k] + 2.0 * unit * (math.atan(math.sinh(0.5 * u[k])) - math.atan(math.sinh(0.5 * pivot[k])))
 
 
 @helper

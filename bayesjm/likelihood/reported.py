@@ -53,8 +53,9 @@ def to_theta(likelihood: Likelihood, given: Mapping[Key, float] | pd.Series) -> 
     if unknown := [key for key in values if key not in {p.key for p in known}]:
         raise ValueError(f"{unknown[0]!r} is not a parameter. The model has {[p.key for p in known if p.parent < 0]}.")
     derived = {layout.parameters[index].key for index in layout.shape} if len(known) > len(layout) else set()
-    if missing := [p.key for p in known if p.key not in values and p.parent < 0 and p.key not in derived]:
-        raise ValueError(f"These parameters need a value: {missing}.")
+    needed = [p.key for k, p in enumerate(known) if p.parent < 0 or k in layout.shape]
+    if missing := [key for key in needed if key not in values and key not in derived]:
+        raise ValueError(f"These parameters need a value: {missing}. A fit's summary(full=True) has them all.")
     for p in known:
         if p.key in values and not p.bounds[0] < values[p.key] < p.bounds[1]:
             raise ValueError(f"{p.key} must lie strictly between {p.bounds[0]} and {p.bounds[1]}: got {values[p.key]}.")

@@ -68,7 +68,8 @@ def densities(panels: dict[str, pd.DataFrame], ci_prob: float) -> Figure:
     for ax, (name, curve) in zip(axes.flat, panels.items(), strict=False):
         band(ax, curve.rename(columns={"value": "time"}), MODEL, f"fitted, with its {100 * ci_prob:g}% band")
         ax.plot(curve["value"], curve["normal"], "--", color=OBSERVED, label="normal of the same SD")
-        ax.set(xlabel=f"b: {name}", ylabel="density", ylim=(0, None))
+        top = 1.05 * min(curve["upper"].max(), 2 * curve["mean"].max())  # an SD near 0 gives the band a spike
+        ax.set(xlabel=f"b: {name}", ylabel="density", ylim=(0, max(top, 1.05 * curve["normal"].max())))
     hide(axes.ravel()[len(panels) :])
     legend_below(figure, axes)
     return figure

@@ -102,7 +102,7 @@ def distribution(posterior: Posterior, effects: Any, ci_prob: float) -> Figure:
         sd = np.sqrt(weights @ covariance @ weights)  # (draw,)
         values = np.linspace(-4, 4, _DENSITY_POINTS) * np.median(sd)
         densities = np.array([likelihood.distribution(theta).marginal_density(weights, values) for theta in thetas])
-        normal = stats.norm.pdf(values, scale=sd[:, None]).mean(axis=0)
+        normal = stats.norm.pdf(values, scale=np.median(sd))
         name = posterior.spec.effects[j] + " (the level at the first visit)" * bool(np.count_nonzero(weights) > 1)
         panels[name] = summarise(densities, ci_prob).assign(value=values, normal=normal)
     return effect_plots.densities(panels, ci_prob)

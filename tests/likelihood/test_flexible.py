@@ -104,6 +104,25 @@ def test_two_modes_are_found_at_a_far_origin_and_kept_in_a_file(tmp_path):
     np.testing.assert_allclose(level.lines[0].get_ydata(), fit.plot_distribution().axes[0].lines[0].get_ydata())
 
 
+def test_a_high_correlation_is_integrated_accurately():
+    data = oracle.glmm_study("gaussian", 20, 0)
+    problem = bj.glmm("y ~ t + (t | id)", data, distribution="flexible")._problem
+    effects = {"sd(Intercept)": 0.8, "sd(t)": 0.2, "corr(Intercept, t)": 0.999} | SHAPE
+    effects |= {key.replace("Intercept", "t"): abs(value) for key, value in SHAPE.items()}
+    values = {("y", "Intercept"): 0.5, ("y", "t"): -0.1, ("y", "sigma"): 0.6}
+    theta = to_theta(problem.likelihood, values | {("id", term): value for term, value in effects.items()})
+    b = problem.likelihood.distribution(theta).draw(np.random.default_rng(0), 50_000)
+    for (_, own), found in zip(data.groupby("id"), np.exp(problem.marginal(theta).log_marginal), strict=True):
+        density = stats.norm.pdf(own.y, 0.5 + b[:, :1] + (b[:, 1:] - 0.1) * own.t.to_numpy(), 0.6).prod(axis=1)
+        assert found == pytest.approx(density.mean(), abs=4 * density.std() / np.sqrt(len(b)))
+
+
+def test_a_simulation_does_not_invent_the_shape():
+    model = bj.glmm("y ~ 1 + (1 | id)", oracle.glmm_study("poisson", 20, 0), "poisson", distribution="flexible")
+    with pytest.raises(ValueError, match=r"bend.*full=True"):
+        model.simulate({("y", "Intercept"): 0, ("id", "sd(Intercept)"): 1, ("id", "departure(Intercept)"): 0.5})
+
+
 def test_maximum_likelihood_is_refused():
     with pytest.raises(bj.FormulaError, match="which its prior smooths"):
         bj.glmm("y ~ t + (1 | id)", oracle.glmm_study("gaussian", 20, 0), distribution="flexible").fit_ml()

@@ -18,7 +18,7 @@ from bayesjm.spec.parameters import POSITIVE
 from bayesjm.spec.priors import Prior
 
 BENDS = 8
-_DEPARTURE = Prior("Gamma", (2.0, 9.0), POSITIVE)  # it is about 0.1 in normal data, and 0.7 with two distinct modes
+_DEPARTURE = Prior("Gamma", (2.0, 9.0), POSITIVE)  # normal data give about 0.15, and two distinct modes 0.7
 _FREQUENCY = 1.25  # of the bends' waves, which makes the narrowest gap or spike about a fifth of the subjects
 _SAMPLE = 1024  # normal scores that stand for several effects in a marginal mean
 _WIDER = 1.5  # their SD, since the mean under a log link depends on the tails

@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import interpolate, special
 
+from bayesjm.kernels.flexible import LOOSENING
 from bayesjm.kernels.margins import DEGREE, REACH, STEEPEST, WIDTH
 
 _STEP = 0.004
@@ -31,7 +32,9 @@ def distribution(tilts: Any, root: Any, effects: int) -> Any:
     log_rate = pt.log(sd * (1 - slope) / (1 + slope))  # of v in that
 
     unit = root / pt.sqrt(pt.sum(root**2, axis=1, keepdims=True))
-    correlation = unit @ unit.T  # R
+    rotation = pt.linalg.solve(pt.linalg.cholesky(unit @ unit.T), unit)  # Q
+    share = 1 - LOOSENING * (1 - pt.linalg.det(unit) ** 2) ** 2
+    correlation = pt.fill_diagonal(share * unit @ unit.T, 1.0)  # R
     pearson = pt.zeros_like(correlation)
     hermite = [pt.ones_like(score), score]
     for n in range(1, DEGREE + 1):  # Mehler's formula
@@ -39,7 +42,7 @@ def distribution(tilts: Any, root: Any, effects: int) -> Any:
         pearson += pt.outer(coefficient, coefficient) * correlation**n / special.factorial(n)
         hermite.append(score * hermite[n] - n * hermite[n - 1])
     lower = pt.linalg.cholesky(correlation)
-    to_margins = pt.linalg.cholesky(pt.fill_diagonal(pearson, 1.0)) @ pt.linalg.solve(lower, unit)  # D⁻¹ V
+    to_margins = pt.linalg.cholesky(pt.fill_diagonal(pearson, 1.0)) @ rotation  # D⁻¹ V
 
     def along(points: Any, known: Any, wanted: Any) -> Any:
         return pt.stack([pt.interp(points[..., j], known[j], wanted[j]) for j in range(effects)], axis=-1)
