@@ -1,20 +1,19 @@
-"""Onychomycosis: the normal random intercept fails its check, and a mixture of three normals takes its place."""
+"""Onychomycosis: the normal random intercept fails its check, and the flexible distribution takes its place."""
 
 from pathlib import Path
-
-import pymc as pm
 
 import bayesjm as bj
 
 data, formula = bj.datasets.toenail(), "severe ~ treatment * month + (1 | id)"
-normal = bj.glmm(formula, data, family="bernoulli").fit(random_seed=1)
-# Over half the patients are never severe. The prior rules out a minor mode with a nearly empty lowest component.
-options = {"distribution": "mixture", "components": 3, "priors": {"share(1)": pm.Beta.dist(10, 10)}}
-mixture = bj.glmm(formula, data, family="bernoulli", **options).fit(random_seed=1)
+fits = {
+    name: bj.glmm(formula, data, family="bernoulli", distribution=name).fit(random_seed=1)
+    for name in ("normal", "flexible")
+}
 
 Path("results").mkdir(exist_ok=True)
-for name, fit in {"normal": normal, "mixture": mixture}.items():
+for name, fit in fits.items():
     check = fit.check_random_effects(random_seed=1)
     check.plot().savefig(f"results/toenail_{name}_check.png")
     print(fit, check, sep="\n\n", end="\n\n")
-print(bj.sensitivity({"normal": normal, "mixture": mixture}))
+fits["flexible"].plot_distribution().savefig("results/toenail_distribution.png")
+print(bj.sensitivity(fits))

@@ -33,7 +33,7 @@ def distribution(tilts: Any, root: Any, effects: int) -> Any:
 
     unit = root / pt.sqrt(pt.sum(root**2, axis=1, keepdims=True))
     rotation = pt.linalg.solve(pt.linalg.cholesky(unit @ unit.T), unit)  # Q
-    share = 1 - LOOSENING * (1 - pt.linalg.det(unit) ** 2) ** 2
+    share = 1 - LOOSENING * (1 - pt.sqr(pt.linalg.det(unit))) ** 2
     correlation = pt.fill_diagonal(share * unit @ unit.T, 1.0)  # R
     pearson = pt.zeros_like(correlation)
     hermite = [pt.ones_like(score), score]
