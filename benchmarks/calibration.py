@@ -115,7 +115,7 @@ PARTS = {
         for family, truth, method in product(("gaussian", "poisson"), TRUTHS, ("score", "refit"))
     ],
 }
-REPORTED = "chosen_on", "kept_aside", "at_random", "power", "other_faults"  # in docs/calibration.md
+REPORTED = "chosen_on", "kept_aside", "power", "other_faults"  # in docs/calibration.md
 
 
 def check(cell: Cell, study: int) -> dict[str, Check]:
