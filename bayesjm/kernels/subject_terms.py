@@ -105,14 +105,17 @@ def _level_off(effects: Effects, pivot: np.ndarray, u: np.ndarray, levelled: np.
     """
     copy(levelled, u)
     fill(rate, 1.0)
-    first_partial = effects.first + len(effects.partial)
-    for k in range(effects.first, first_partial):
+    for i in range(len(effects.partial)):
+        k = effects.first + i
         rate[k] = math.exp(u[k] - pivot[k])
         levelled[k] = pivot[k] + rate[k] - 1.0
-    for k in range(first_partial, effects.first + effects.partial.max() + 1):
-        unit = math.cosh(0.5 * pivot[k])
-        rate[k] = unit / math.cosh(0.5 * u[k])
-        levelled[k] = pivot[k] + 2.0 * unit * (math.atan(math.sinh(0.5 * u[k])) - math.atan(math.sinh(0.5 * pivot[k])))
+        for j in range(i):
+            if effects.partial[i, j] >= 0:
+                k = effects.first + effects.partial[i, j]
+                unit = math.cosh(0.5 * pivot[k])
+                angle = math.atan(math.sinh(0.5 * u[k])) - math.atan(math.sinh(0.5 * pivot[k]))
+                rate[k] = unit / math.cosh(0.5 * u[k])
+                levelled[k] = pivot[k] + 2.0 * unit * angle
 
 
 @helper
