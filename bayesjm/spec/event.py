@@ -18,6 +18,7 @@ from bayesjm.formula.terms import Terms
 from bayesjm.labels import few
 from bayesjm.spec import options
 from bayesjm.spec.aliasing import without_aliased
+from bayesjm.spec.area_zero import area_zero
 from bayesjm.spec.baselines import BASELINES
 from bayesjm.spec.held import check_changes_at_events, check_first_values, check_functions_of_time
 from bayesjm.spec.identify import check_links, check_rank
@@ -53,7 +54,7 @@ def with_events(
             varying=tuple(name for name in cohort.visits if name in covariates),
             time_zero=0.0 if blank.span else time_axis.weibull_time_zero(cohort),
         )
-        parts.append(_train(blank, each, cohort, time))
+        parts.append(_with_zeros(spec, _train(blank, each, cohort, time), cohort))
     if not options.flag("exact_times", given.exact_times):
         for episodes, each in zip(cohort.episodes, [*events[: len(cohort.episodes) - 1], events[-1]], strict=True):
             refuse_coarse_times(episodes, each.survival.formula, each.survival.is_history)
@@ -197,6 +198,13 @@ def _train(blank: Event, read: ReadEvent, cohort: Cohort, time: str) -> Event:
     if given.knots is None and smooth and not blank.span:
         points = with_knots_of([knot for link in tied if link.by for knot in link.by.knots(time)], points)
     return replace(blank, covariates=covariates, strata=strata, links=tied, knots=points)
+
+
+def _with_zeros(spec: Spec, event: Event, cohort: Cohort) -> Event:
+    """Any baseline but a smooth one is a statement of the hazard's course in time, and is taken as it is given."""
+    if not event.baseline_hazard.smooth:
+        return event
+    return replace(event, links=tuple(replace(link, zero=area_zero(spec, link, cohort)) for link in event.links))
 
 
 def _telling_times(terms: Terms, episodes: Episodes, size: int) -> np.ndarray:

@@ -148,6 +148,7 @@ class HazardLink:
     marker: int
     association: Association
     by: Design | None  # no intercept column
+    zero: float = 0.0  # the level of the marker from which an area is measured
 
     @property
     def kind(self) -> AssociationKind:
@@ -253,6 +254,10 @@ class Event:
     def lagged(self, link: HazardLink, time: np.ndarray) -> np.ndarray:
         """The times at which the hazard reads the link's marker."""
         return np.maximum(time - link.association.lag, self.origin)
+
+    def area_below_zero(self, link: HazardLink, time: np.ndarray) -> np.ndarray:
+        """What an area at each time leaves out: its `zero` times the length of time that it covers."""
+        return link.zero * np.minimum(self.lagged(link, time) - self.origin, link.association.window or np.inf)
 
 
 @dataclass(frozen=True)

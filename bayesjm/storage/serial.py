@@ -233,6 +233,7 @@ def _write_event(event: Event) -> dict[str, Any]:
                 "by": link.association.by,
                 "window": link.association.window,
                 "coding": link.by and _write_design(link.by),
+                "zero": link.zero,
             }
             for link in event.links
         ],
@@ -265,6 +266,7 @@ def _read_event(saved: Mapping[str, Any], markers: int) -> Event:
                 options.whole("An association's marker", link["marker"], 0, markers - 1),
                 options.read_association(Association(link["kind"], link["lag"], link["by"], link.get("window"))),
                 None if link["coding"] is None else _read_design(link["coding"]),
+                float(link.get("zero", 0.0)),
             )
             for link in saved["links"]
         ),

@@ -61,7 +61,7 @@ def assert_matches(model, alpha, reading):
         def log_hazard(t, i=i, x=row.x):
             return -2 + 0.4 * x + reading(i, t)
 
-        expected = cumulative(log_hazard, 0, row.stop, [0.5, 1, 1.5, 2, 2.2, 3])
+        expected = cumulative(log_hazard, 0, row.stop, [0.5, 1, 1.5, 2, 2.2, 2.5, 3, 3.5])
         assert row.status * log_hazard(row.stop) - found[i] == pytest.approx(expected, rel=1e-4)
     assert spec_from_dict(spec_to_dict(model._likelihood.spec)) == model._likelihood.spec
 
@@ -193,6 +193,34 @@ def test_a_step_does_not_depend_on_the_markers_zero():
     level, step = near.filter(like="value(y)")
     np.testing.assert_allclose(far.filter(like="value(y)"), [level, step], atol=1e-3)
     assert far.iloc[0] == pytest.approx(near.iloc[0] - 60 * step, abs=0.06)
+
+
+@pytest.mark.parametrize("options", [{"window": 2}, {"lag": 1}, {"by": "I(t > 2)"}, {"window": 2, "by": "x"}], ids=str)
+def test_an_area_does_not_depend_on_the_markers_zero(options):
+    """Whatever θ is, the likelihood stays the same when the marker and its intercept both gain 140."""
+    formulas = "y ~ t + (1 + t | id)", "Surv(stop, status) ~ x"
+    values = []
+    for zero in (0, 140):
+        visits = VISITS.assign(y=VISITS.y + zero)
+        model = bj.joint(*formulas, visits, SUBJECTS, time="t", association=bj.Association("area", **options))
+        alpha = {each.key: 0.3 for each in model._likelihood.layout.parameters if each.variable == "alpha"}
+        values.append(event_part(model, alpha | {("y", "Intercept"): 0.5 + zero, ("y", "t"): 0.1}, B[:, :2]))
+        assert f"is measured from the marker's mean level, {visits.y.mean():.4g}" in str(model)
+    np.testing.assert_allclose(*values, rtol=1e-7)
+
+
+def test_an_area_from_the_mean_level_against_quad():
+    event = bj.Event(
+        "Surv(stop, status) ~ x", SUBJECTS, name="death", association=bj.Association("area", 0.5, window=2)
+    )
+    model = bj.joint(MARKER, event, VISITS, time="t", knots=1)
+
+    def reading(i, t):
+        stop = max(t - 0.5, 0)
+        start = max(stop - 2, 0)
+        return 0.3 * (area(i, start, stop) - VISITS.y.mean() * (stop - start))
+
+    assert_matches(model, {"area(y, lag=0.5, window=2)": 0.3}, reading)
 
 
 def test_a_piecewise_baseline_needs_no_step_at_its_own_knot():

@@ -123,6 +123,8 @@ class _OfOneFormula:
             shared = [matrix[j] * v for j, v in enumerate(further, fixed + len(terms))]
             shared += [pt.dot(self.theta[read.beta], matrix[:fixed])] if fixed else []
             terms += [each.reshape(self.shape) for each in shared]
+        if link.zero:
+            terms.append(-self.process.event.area_below_zero(link, self.time).reshape(self.shape))
         return multiplier.reshape(self.shape) * pt.add(*terms)
 
 

@@ -154,6 +154,8 @@ class EventProcess(Process, Hazards):
         plain = []
         for columns in link.kind.read(self.spec.trajectory_of(link, cohort), subject, lagged):
             plain.append([term for term in read.terms(list(columns), levels) if term.column.any()])
+        if link.zero:
+            plain[0].append(Term(-self.event.area_below_zero(link, time)))
         multipliers = link.by.matrix(frame).T if link.by else ()
         return plain + [[t._replace(column=t.column * by) for t in terms] for by in multipliers for terms in plain]
 
@@ -333,7 +335,11 @@ class EventProcess(Process, Hazards):
             )
         if event.varying:
             lines.append(f"  held at the last value between visits: {', '.join(event.varying)}")
-        return lines + [f"  {term} is per {unit}" for term, unit in units.items()]
+        lines += [f"  {term} is per {unit}" for term, unit in units.items()]
+        for link in (link for link in event.links if link.zero):
+            (term,), *_ = self._association_terms(link)
+            lines.append(f"  {term} is measured from the marker's mean level, {link.zero:.4g}")
+        return lines
 
     def _in_words(self, time: float) -> str:
         """To three digits of the time since the origin, so that calendar years keep their fractions."""
