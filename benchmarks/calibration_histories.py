@@ -3,7 +3,7 @@
     python benchmarks/calibration_histories.py run [STUDY ...]    # stop and resume at will
     python benchmarks/calibration_histories.py table [STUDY ...]
 
-The studies are those of tests/events/studies.py. See docs/calibration.md.
+The studies are those of tests/events/studies.py and untidy.py. See docs/calibration.md.
 """
 
 import argparse
@@ -13,14 +13,16 @@ import warnings
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import bayesjm as bj
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
-from events.studies import MARKER_TRUTH, STUDIES  # noqa: E402
+from events import studies, untidy  # noqa: E402
 
+STUDIES = studies.STUDIES | untidy.STUDIES
 RESULTS = ROOT / "results" / "calibration"
 SUBJECTS = 150
 
@@ -30,9 +32,16 @@ def one_study(name: str, number: int, replicates: int) -> dict:
     study = STUDIES[name](SUBJECTS, [number, 2024])
     quiet = {"cores": 1, "random_seed": number, "progressbar": False}
     fit = study.model().fit(chains=2, draws=500, tune=300, **quiet)
-    truth = pd.Series(MARKER_TRUTH | study.truth)
+    truth = pd.Series(studies.MARKER_TRUTH | study.truth)
     summary = fit.summary().loc[truth.index]
     terms = [": ".join(key) for key in truth.index]
+    if study.curve:
+        draws = np.log(fit.hazard_ratio(list(study.curve), summary=False).values.reshape(-1, len(study.curve)))
+        lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+        curve = pd.DataFrame({"mean": draws.mean(axis=0), "sd": draws.std(axis=0), "lower": lower, "upper": upper})
+        summary = pd.concat([summary, curve], ignore_index=True)
+        truth = pd.Series([*truth, *study.curve.values()])
+        terms += [f"log hazard ratio at {time:g}" for time in study.curve]
     checks = {"effects": fit.check_random_effects, "observations": fit.check_observations}
     try:
         p_values = {kind: check(replicates=replicates, **quiet).p_value for kind, check in checks.items()}
@@ -52,23 +61,23 @@ def finished(name: str) -> list[dict]:
     return [json.loads(line) for line in lines if line.endswith("}}")]
 
 
-def run(names: list[str], studies: int, replicates: int) -> None:
+def run(names: list[str], count: int, replicates: int) -> None:
     """One study of each kind in turn, so that a stopped run has some of every kind."""
     RESULTS.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", bj.ConvergenceWarning)
     done = {(each["study"], name) for name in names for each in finished(name)}
-    for number, name in sorted(set(product(range(studies), names)) - done):
+    for number, name in sorted(set(product(range(count), names)) - done):
         found = one_study(name, number, replicates)
         with (RESULTS / f"histories-{name}.jsonl").open("a") as file:
             file.write("\n" + json.dumps(found))
 
 
 def table(name: str) -> str:
-    studies = finished(name)
-    covered, error, p = (pd.DataFrame([each[key] for each in studies]).dropna() for key in ("covered", "error", "p"))
+    done = finished(name)
+    covered, error, p = (pd.DataFrame([each[key] for each in done]).dropna() for key in ("covered", "error", "p"))
     terms = pd.DataFrame({"coverage": covered.astype(float).mean(), "mean error in SDs": error.mean()})
     alarms = ", ".join(f"{kind} {rate:.2f}" for kind, rate in (p <= 0.05).mean().items())
-    return f"{name}: {len(studies)} studies\n{terms.round(2)}\nFalse alarms in the {len(p)} not refused: {alarms}\n"
+    return f"{name}: {len(done)} studies\n{terms.round(2)}\nFalse alarms in the {len(p)} not refused: {alarms}\n"
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 In each, the marker is y = 0.5 + b0 + (0.1 + b1) t + noise, measured every half unit of time until follow-up ends.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import oracle
@@ -24,6 +24,7 @@ class Study:
     b: np.ndarray
     marker: str | bj.Marker = MARKER
     options: dict = field(default_factory=dict)
+    curve: dict = field(default_factory=dict)  # the true log hazard ratio of the one association, at some times
 
     def model(self, **options):
         return bj.joint(self.marker, self.events, self.visits, time="t", **self.options | options)
@@ -61,6 +62,47 @@ def changing(size, seed):
     truth = {("death", term): value for term, value in terms.items()}
     marker = bj.Marker(MARKER, sigma="~ (1 | id)")
     return Study([event], people.visits(stop, 0.4 * np.exp(scale)), truth, np.hstack([people.b, scale]), marker)
+
+
+def _with_association(people, association, reading, truth):
+    """`reading` gives the association's part of the log hazard."""
+    stop, status = oracle.event_times(people.rng, [lambda t: -2.3 + 0.4 * people.x + reading(t)], people.censoring)
+    event = bj.Event("Surv(stop, death) ~ x", people.table(stop=stop, death=status), association=association)
+    truth = {("death", term): value for term, value in ({"x": 0.4} | truth).items()}
+    return Study([event], people.visits(stop), truth, people.b)
+
+
+def window(size, seed):
+    """The hazard reads the area under the last two years of the trajectory."""
+    people = People(size, seed)
+
+    def reading(t):
+        start = np.maximum(t - 2, 0)
+        return 0.4 * (t - start) * people.value((start + t) / 2)
+
+    return _with_association(people, bj.Association("area", window=2), reading, {"area(y, window=2)": 0.4})
+
+
+def spline(size, seed):
+    """The value's association fades along a curve that the fitted spline can only come near."""
+    people = People(size, seed)
+
+    def alpha(t):
+        return 0.3 + 0.9 * np.exp(-t / 2.5)
+
+    study = _with_association(people, bj.Association("value", by="ns(t, 2)"), lambda t: alpha(t) * people.value(t), {})
+    return replace(study, curve={time: alpha(time) for time in (1.0, 2.5, 4.0)})
+
+
+def step(size, seed, origin=0):
+    """The value's association falls after 2.25 years. `origin` is what the caller will add to every time."""
+    people = People(size, seed)
+    by = f"I(t > {origin + 2.25})"
+
+    def reading(t):
+        return (1 - 0.6 * (t > 2.25)) * people.value(t)
+
+    return _with_association(people, bj.Association("value", by=by), reading, {"value(y)": 1, f"value(y):{by}": -0.6})
 
 
 def start_stop(size, seed):
@@ -229,4 +271,7 @@ def states(size, seed):
 
 
 INTERVALS = found_at_visits, whole_years, own_examinations
-STUDIES = {each.__name__: each for each in (changing, start_stop, *INTERVALS, own_terms, recurrent, gap_time, states)}
+ASSOCIATIONS = changing, window, spline, step
+STUDIES = {
+    each.__name__: each for each in (*ASSOCIATIONS, start_stop, *INTERVALS, own_terms, recurrent, gap_time, states)
+}
