@@ -191,9 +191,9 @@ def _standardise_gradient(
 
 @kernel
 def minus_log_survival(
-    rows: Rows, effects: Effects, points: Points, theta: np.ndarray, derivatives: np.ndarray
+    rows: Rows, effects: Effects, points: Points, with_gradient: bool, theta: np.ndarray, derivatives: np.ndarray
 ) -> tuple[float, np.ndarray, float]:
-    """-Σ log S_i, its gradient in θ, and the strength of `_selection`.
+    """-Σ log S_i, its gradient in θ or else zeros, and the strength of `_selection`.
 
     `derivatives` is from `derive`. Subjects that are sorted by entry leave the fewest gaps in a batch.
     """
@@ -238,8 +238,9 @@ def minus_log_survival(
         cells = _load(rows, theta, first, last, batch)
         result += _survive(b, weight, cells, batch)
         selection += _selection(weight, batch.share)
-        _add_gradients(b, weight, cells, batch, d_b, d_log_weight)
-        _chain_rows(rows, theta, first, last, batch, d_theta)
+        if with_gradient:
+            _add_gradients(b, weight, cells, batch, d_b, d_log_weight)
+            _chain_rows(rows, theta, first, last, batch, d_theta)
 
     times_gradient(factor, x, d_b, d_derived.root if standardised else d_derived.factor, d_x)
     if standardised:

@@ -97,6 +97,15 @@ def merged(function: Callable[..., Any]) -> Any:
     return _compile(function, _nrt=True, inline="always")
 
 
+def bound(compiled: Any, first: tuple[Any, ...], *dimensions: int) -> Callable[..., Any]:
+    """A kernel with its first arguments given. The others must be contiguous arrays of floats, of so many dimensions.
+
+    Calling the compiled function itself spares numba from working out the arguments' types at every call.
+    """
+    others = (numba.types.Array(numba.float64, each, "C") for each in dimensions)
+    return partial(compiled.compile((*map(numba.typeof, first), *others)), *first)
+
+
 def announce(compiled: Any) -> bool:
     """Whether calling this kernel is about to compile it. If so, it says so."""
     if compiled.signatures or (CACHE and any(CACHE.glob(f"*/*.{compiled.__name__}-*.nbi"))):

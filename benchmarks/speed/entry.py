@@ -18,14 +18,13 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from calibration_data import Setting, build
 
 import bayesjm as bj
-from bayesjm.inference.sampling.density import entry_term
-from bayesjm.inference.sampling.entry import EntryRule, shared_points
+from bayesjm.inference.sampling.entry import EntryRule, entry_term, shared_points
 from bayesjm.inference.sampling.pilot import Pilot
 
 RESULTS = Path(__file__).parents[2] / "results" / "entry.jsonl"
 # With age as time, subjects enter late: between 58 and 62 or, in the registry, between 40 and 80.
 CASES = ("normal", "study"), ("normal", "age"), ("normal", "registry study"), ("normal", "registry age")
-CASES += (("flexible", "age"),)
+CASES += ("flexible", "study"), ("flexible", "age")
 FINE = np.array([100, 60])  # points on each axis
 DRAWS = 100  # at which the rule is compared with that
 
@@ -65,7 +64,7 @@ def error(fit: bj.Fit) -> float:
     thetas = thetas[:: len(thetas) // DRAWS]
     points = shared_points(problem.marginal(fit._posterior.theta_mean), FINE)
     rules = Pilot(problem).entry_rule(), EntryRule(None, problem.entry_rows, points, np.inf, np.inf)
-    used, fine = np.array([[entry_term(problem, theta, rule)[0] for theta in thetas] for rule in rules])
+    used, fine = np.array([[entry_term(problem, rule)(theta)[0] for theta in thetas] for rule in rules])
     return float(np.std(used - fine))
 
 
@@ -90,7 +89,7 @@ def main(subjects: int = 70, seeds: int = 3) -> None:
                 print(json.dumps([key, runs[key]]), file=file)
     table = pd.DataFrame(runs).T.infer_objects().rename_axis(["subjects", "seed", "distribution", "clock"])
     summaries = {"seconds": "mean", "converged": ["sum", "count"], "ess": "min", "error": "max"}
-    print(table.groupby(["subjects", "distribution", "clock"]).agg(summaries).round(3))
+    print(table.groupby(["subjects", "distribution", "clock"]).agg(summaries).round(3).to_string())
 
 
 if __name__ == "__main__":

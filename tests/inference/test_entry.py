@@ -10,8 +10,7 @@ import pytest
 from scipy import stats
 
 import bayesjm as bj
-from bayesjm.inference.sampling.density import entry_term
-from bayesjm.inference.sampling.entry import SPREADS, EntryRule, choose_rule, shared_points
+from bayesjm.inference.sampling.entry import SPREADS, EntryRule, choose_rule, entry_term, shared_points
 from bayesjm.inference.sampling.pilot import Pilot
 from bayesjm.likelihood.reported import to_theta
 
@@ -56,7 +55,7 @@ def test_the_shared_points_give_survival_to_entry(distribution):
     points = shared_points(problem.marginal(theta(-1, 0.8)), np.array([300]))
     rule = EntryRule(None, problem.entry_rows, points, np.inf, np.inf)
     expected = exact(entry, -1.2, 1.2, DENSITIES[distribution])
-    assert entry_term(problem, theta(-1.2, 1.2), rule)[0] == pytest.approx(expected, abs=0.02)
+    assert entry_term(problem, rule)(theta(-1.2, 1.2))[0] == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize("distribution", ["normal", *options.SHAPES])
@@ -72,10 +71,10 @@ def test_the_gradient_is_that_of_the_value_however_few_the_points(distribution):
     points = shared_points(problem.marginal(problem.start), np.array([4, 3]))
     rule = EntryRule(None, problem.entry_rows, points, np.inf, np.inf)
     steps = 1e-5 * np.eye(len(theta))
-    up, down = (np.array([entry_term(problem, theta + sign * step, rule)[0] for step in steps]) for sign in (1, -1))
+    up, down = (np.array([entry_term(problem, rule)(theta + sign * step)[0] for step in steps]) for sign in (1, -1))
     # The derivatives of a flexible margin's own moments are those of its exact integrals.
     tolerance = 1e-4 if distribution == "flexible" else 1e-6
-    np.testing.assert_allclose(entry_term(problem, theta, rule)[1], (up - down) / 2e-5, atol=tolerance)
+    np.testing.assert_allclose(entry_term(problem, rule)(theta)[1], (up - down) / 2e-5, atol=tolerance)
 
 
 def test_the_rule_is_accurate_across_the_posterior():
@@ -89,7 +88,7 @@ def test_the_rule_is_accurate_across_the_posterior():
         value = pd.Series(theta, keys)
         association = value["status", "shared(Intercept)"] * value["id", "sd(Intercept)"]
         expected = exact(problem.cohort.entry, value["status", "Intercept"], association)
-        errors.append(entry_term(problem, theta, rule)[0] - expected)
+        errors.append(entry_term(problem, rule)(theta)[0] - expected)
     assert len(rule.points.log_weight) < 20
     assert np.std(errors) < 0.05
 
@@ -99,7 +98,7 @@ def test_there_is_no_false_mode_where_the_points_miss_the_survivors(log_rate, as
     problem, entry, theta = constant_hazard()
     rule = Pilot(problem).entry_rule()
     unlimited = replace(rule, largest_value=np.inf, largest_selection=np.inf)
-    found, missed = (entry_term(problem, theta(log_rate, association), each)[0] for each in (rule, unlimited))
+    found, missed = (entry_term(problem, each)(theta(log_rate, association))[0] for each in (rule, unlimited))
     expected = exact(entry, log_rate, association)
     assert found == pytest.approx(expected, rel=0.005)
     assert missed > expected + 5
@@ -111,7 +110,7 @@ def test_rare_survival_gets_a_rule_that_reaches_the_survivors(log_rate, associat
     problem, entry, theta = constant_hazard()
     hazards = np.random.default_rng(0).normal([log_rate, association], 0.07 * SPREADS[:, None], (len(SPREADS), 2))
     rule = choose_rule(problem, theta(log_rate, association), np.array([theta(*each) for each in hazards]))
-    errors = [entry_term(problem, theta(*each), rule)[0] - exact(entry, *each) for each in hazards[:16]]
+    errors = [entry_term(problem, rule)(theta(*each))[0] - exact(entry, *each) for each in hazards[:16]]
     assert (rule.points is not None) == shared
     assert np.std(errors) < 0.05
 

@@ -10,8 +10,8 @@ from scipy import integrate, interpolate, special, stats
 
 import bayesjm as bj
 from bayesjm.inference.priors import constrain, unconstrain
-from bayesjm.inference.sampling.density import WhitenedPosterior, entry_term
-from bayesjm.inference.sampling.entry import EntryRule, shared_points
+from bayesjm.inference.sampling.density import WhitenedPosterior
+from bayesjm.inference.sampling.entry import EntryRule, entry_term, shared_points
 from bayesjm.likelihood.reported import to_theta
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjm.ConvergenceWarning")
@@ -100,7 +100,7 @@ def test_survival_to_entry_with_several_effects_and_competing_risks():
         hazard += np.exp(log_rate + alpha * (0.5 + level)) * entry * special.exprel(alpha * (0.1 + slope) * entry)
     theta = to_theta(problem.likelihood, values)
     points = shared_points(problem.marginal(theta), np.array([60, 30]))
-    found, _ = entry_term(problem, theta, EntryRule(None, problem.entry_rows, points, np.inf, np.inf))
+    found, _ = entry_term(problem, EntryRule(None, problem.entry_rows, points, np.inf, np.inf))(theta)
     assert found == pytest.approx(-np.log(np.exp(-hazard) @ mass).sum(), abs=0.005)
 
 

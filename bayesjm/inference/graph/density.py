@@ -16,7 +16,8 @@ from bayesjm.inference.graph.edited import Edited
 from bayesjm.inference.graph.levels import level_drift
 from bayesjm.inference.graph.transforms import Linear
 from bayesjm.inference.priors import constrain, unconstrain
-from bayesjm.inference.sampling.density import State, entry_term
+from bayesjm.inference.sampling.density import State
+from bayesjm.inference.sampling.entry import entry_term
 from bayesjm.inference.sampling.level_pilot import LevelPilot, run_pilot
 from bayesjm.inference.sampling.pilot import Pilot
 from bayesjm.kernels.jit import announce
@@ -127,6 +128,7 @@ class GraphPosterior:
         x = state.x
         no_theta = np.zeros_like(state.theta)
         no_b = np.zeros(self.whitening.score.shape[::-1])[: len(problem.cohort)]
+        entry = entry_term(problem, self.entry_rule) if self.entry_rule else None
 
         def density(position: np.ndarray) -> tuple[float, np.ndarray]:
             x[:] = position[:size]
@@ -144,6 +146,10 @@ class GraphPosterior:
                 d_z = z
                 if self.whitened:
                     own, d_theta, d_z = self._subjects(state, z, d_b)
+                    if entry and np.isfinite(own):
+                        of_entry, d_entry = entry(state.theta)
+                        own += of_entry
+                        d_theta += d_entry
                     value = value + own
                     d_x = d_x + self.compiled.theta(x, d_theta)[1]
             gradient = np.append(d_x, d_z)
@@ -165,12 +171,9 @@ class GraphPosterior:
         d_theta = np.zeros_like(theta)
         if not np.isfinite(u).all():
             return -np.inf, d_theta, d_z[:, : len(d_b)].ravel()
-        value = 0.0
         whitening = self._given_levels(theta)
-        if self.entry_rule and not for_b_alone:
-            value, d_theta = entry_term(problem, theta, self.entry_rule)
         fixed = self.rows, problem.likelihood.effects, whitening, self.copies
-        value += subject_terms(*fixed, theta, u, z, state.b, state.weight.reshape(-1), d_theta, d_u, d_z)
+        value = subject_terms(*fixed, theta, u, z, state.b, state.weight.reshape(-1), d_theta, d_u, d_z)
         if not for_b_alone:
             with suppress(np.linalg.LinAlgError):  # only at the edge of θ's range, where the density is not finite
                 d_theta[: len(u)] += np.linalg.solve(constrain(problem.prior_table, u)[1].T, d_u)

@@ -17,7 +17,9 @@ import numpy as np
 
 from bayesjm.inference.sampling.density import State
 
-_ANGLE = 2.0  # of a trajectory. π / 2 gives a normal an independent draw, and a little more helps in a long tail
+# Of a trajectory. π / 2 gives a normal an independent draw, and a little more helps in a long tail. Much more would
+# make successive draws opposite, which lowers the tail ESS.
+_ANGLE = 1.75
 _JITTER = 0.2  # of a trajectory's length, as a share
 _CAREFUL = 0.05  # the share of trajectories with shorter steps, which can enter a narrow region
 _FINER = 4  # times as many steps in those
@@ -26,6 +28,7 @@ _DIVERGENT = 1000.0  # error in the energy
 _HEAVY = 0.1  # the share of the subjects' proposals that come from a t, without which a long tail would hold a chain
 _HEAVY_DF = 4.0
 _LEAP_SCALE = 2.0  # of the t that proposes for an entry with a long tail, in the pilot's SDs
+_LEAPING = 0.5  # the share of sweeps that make such a proposal, which costs a pass over the data
 _WINDOWS = 0.15, 0.35, 0.7  # shares of the warm-up, at which θ's conditional is estimated afresh
 _STEADYING = 5.0  # imaginary secants for each coordinate, which agree with the simpler estimate
 _LEAST_PRECISION = 0.1
@@ -184,7 +187,7 @@ class Chain:
                 energy += end.error
                 if self._secants is not None:
                     self._secants.append(np.subtract(end.visited[-1], end.visited[0]))
-            if len(self._long_tailed):
+            if len(self._long_tailed) and rng.random() < _LEAPING:
                 self._leap(self._long_tailed[rng.integers(len(self._long_tailed))])
             moved = self._move_subjects()
         return Sweep(diverging, energy, self._log_density, steps, step, math.exp(-max(end.error, 0)), moved)

@@ -11,36 +11,19 @@ import numpy as np
 
 from bayesjm.inference.priors import unconstrain
 from bayesjm.inference.problem import Problem
-from bayesjm.inference.sampling.entry import EntryRule
+from bayesjm.inference.sampling.entry import entry_term
 from bayesjm.inference.sampling.level_pilot import LevelPilot, run_pilot
 from bayesjm.inference.sampling.pilot import expected_passes
 from bayesjm.kernels import level_whitening
-from bayesjm.kernels.effects import derive
-from bayesjm.kernels.entry import minus_log_survival
 from bayesjm.kernels.flexible import Blend
-from bayesjm.kernels.jit import compiling_aside
+from bayesjm.kernels.jit import bound, compiling_aside
 from bayesjm.kernels.posterior import Coordinates, add_gradient, log_posterior, parameters_at
 from bayesjm.kernels.whitening import Whitening
-from bayesjm.likelihood.conditional import conditional
 from bayesjm.parallel import progress
 
 type LogDensity = Callable[[np.ndarray], tuple[float, np.ndarray]]  # of a position, with its gradient
 
 _HANDOVER = 20e-6  # roughly the seconds that it costs to pass the lock to a waiting thread
-
-
-def entry_term(problem: Problem, theta: np.ndarray, rule: EntryRule) -> tuple[float, np.ndarray]:
-    """Minus the log probability that every subject survives to entry, and its gradient."""
-    if problem.entry_rows is None:
-        return 0.0, np.zeros(len(theta))
-    if rule.points is not None:
-        effects = problem.likelihood.effects
-        value, gradient, selection = minus_log_survival(rule.rows, effects, rule.points, theta, derive(effects, theta))
-        if value <= rule.largest_value and selection <= rule.largest_selection:
-            return value, gradient
-    with np.errstate(all="ignore"):
-        entry = conditional(problem.likelihood, problem.entry_rows, theta, rule.adaptive, score_groups=1)
-    return -float(entry.log_marginal.sum()), -entry.score[0]
 
 
 @dataclass(frozen=True)
@@ -133,19 +116,31 @@ class WhitenedPosterior:
             raise TypeError("The kernel was compiled for arrays of other types, and would misread these.")
         # Calling the compiled function itself spares numba from working out the arguments' types at every step.
         density = partial(log_posterior.compile(self._signature), *arguments)
+        whole: LogDensity = density
+        if problem.entry_rows is not None:
+            whole = self._with_entry(whole, theta, further, with_gradient=not by_subject)
+        if self.levels is not None:
+            whole = self._with_levels(whole, whitening, theta)
+        return whole, state
+
+    def _with_entry(
+        self, density: LogDensity, theta: np.ndarray, further: np.ndarray, with_gradient: bool
+    ) -> LogDensity:
+        """Add the term of survival to entry to a density that finds the term's gradient in `further`."""
+        parameters = bound(parameters_at, (self.problem.prior_table, self.coordinates), 1)
+        term = entry_term(self.problem, self.entry_rule, with_gradient)
 
         @lru_cache(maxsize=3)  # a move of the subjects is at the last θ, or at that before two rejected ones
-        def entry_at(parameters: bytes) -> tuple[float, np.ndarray]:
-            return entry_term(problem, np.frombuffer(parameters).copy(), self.entry_rule)
+        def term_at(key: bytes) -> tuple[float, np.ndarray]:
+            return term(np.frombuffer(key).copy())
 
-        def density_given_entry(position: np.ndarray) -> tuple[float, np.ndarray]:
-            theta[: len(self.coordinates.centre)] = parameters_at(problem.prior_table, self.coordinates, position)
-            entry, further[:] = entry_at(theta.tobytes())
+        def given_entry(position: np.ndarray) -> tuple[float, np.ndarray]:
+            theta[: len(self.coordinates.centre)] = parameters(position)
+            entry, further[:] = term_at(theta.tobytes())
             value, gradient = density(position)
             return value + entry, gradient
 
-        given_levels = density if problem.entry_rows is None else density_given_entry
-        return given_levels if self.levels is None else self._with_levels(given_levels, whitening, theta), state
+        return given_entry
 
     def _with_levels(self, density: LogDensity, subjects: Whitening, theta: np.ndarray) -> LogDensity:
         """Whiten the levels of further factors around a density that finds them in θ."""
@@ -155,10 +150,10 @@ class WhitenedPosterior:
         d_theta = np.zeros(size)
         levels = self.levels, level_whitening.LevelWork.of(self.levels), theta
         priors = self.problem.prior_table, self.coordinates
-        parameters = _bound(parameters_at, priors, 1)
-        forward = _bound(level_whitening.forward, (*levels, subjects.score.reshape(-1)), 2)
-        backward = _bound(level_whitening.backward, (*levels, subjects.d_score.reshape(-1), d_theta), 2)
-        chain = _bound(add_gradient, (*priors, d_theta), 2)
+        parameters = bound(parameters_at, priors, 1)
+        forward = bound(level_whitening.forward, (*levels, subjects.score.reshape(-1)), 1, 1)
+        backward = bound(level_whitening.backward, (*levels, subjects.d_score.reshape(-1), d_theta), 1, 1)
+        chain = bound(add_gradient, (*priors, d_theta), 1, 1)
 
         def whitened(position: np.ndarray) -> tuple[float, np.ndarray]:
             theta[:size] = parameters(position)
@@ -169,8 +164,3 @@ class WhitenedPosterior:
             return value + of_levels, gradient
 
         return whitened
-
-
-def _bound(kernel: Any, first: tuple[Any, ...], vectors: int) -> Callable[..., Any]:
-    """The compiled function, with its first arguments given. The others must be so many contiguous vectors."""
-    return partial(kernel.compile(tuple(map(numba.typeof, first)) + (numba.float64[::1],) * vectors), *first)

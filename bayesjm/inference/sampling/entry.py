@@ -4,6 +4,7 @@ A rule's error is a function of θ that is added to the log posterior. To first 
 more posterior SDs than its own SD. See "Delayed entry" in docs/mathematics.md.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from bayesjm.kernels.effects import derive
 from bayesjm.kernels.entry import STANDARDISED, Points, minus_log_survival
 from bayesjm.kernels.flexible import Blend
 from bayesjm.kernels.integral import Rule
-from bayesjm.kernels.jit import announce
+from bayesjm.kernels.jit import announce, bound
 from bayesjm.kernels.rows import Rows
 from bayesjm.likelihood.conditional import Conditional, cheapest_rule, conditional, finer, rule_for
 from bayesjm.likelihood.effects.flexible import Flexible
@@ -53,6 +54,32 @@ class EntryRule:
     largest_selection: float = 0.0
 
 
+def entry_term(
+    problem: Problem, rule: EntryRule, with_gradient: bool = True
+) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+    """A function of θ: minus the log probability that every subject survives to entry, and its gradient or zeros."""
+    entry_rows = problem.entry_rows
+    assert entry_rows is not None
+
+    def adaptive(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        with np.errstate(all="ignore"):
+            entry = conditional(problem.likelihood, entry_rows, theta, rule.adaptive, score_groups=int(with_gradient))
+        return -float(entry.log_marginal.sum()), -entry.score.sum(axis=0)
+
+    if rule.points is None:
+        return adaptive
+    derivatives = bound(derive, (problem.likelihood.effects,), 1)
+    by_points = bound(minus_log_survival, (rule.rows, problem.likelihood.effects, rule.points, with_gradient), 1, 2)
+
+    def shared(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        theta = np.ascontiguousarray(theta, float)
+        value, gradient, selection = by_points(theta, derivatives(theta))
+        was_tried = value <= rule.largest_value and selection <= rule.largest_selection
+        return (value, gradient) if was_tried else adaptive(theta)
+
+    return shared
+
+
 def choose_rule(problem: Problem, mode: np.ndarray, thetas: np.ndarray) -> EntryRule:
     """`thetas` are drawn around the posterior's mode, with the `SPREADS`."""
     likelihood = problem.likelihood
@@ -68,7 +95,7 @@ def choose_rule(problem: Problem, mode: np.ndarray, thetas: np.ndarray) -> Entry
 
     def results(rows: Rows, points: Points) -> list[tuple[float, np.ndarray, float]]:
         at_each = zip(thetas, derivatives, strict=True)
-        return [minus_log_survival(rows, likelihood.effects, points, *each) for each in at_each]
+        return [minus_log_survival(rows, likelihood.effects, points, False, *each) for each in at_each]
 
     def values(rows: Rows, points: Points) -> np.ndarray:
         return np.array([value for value, _, _ in results(rows, points)])
