@@ -8,7 +8,7 @@ from bayesjm.data.outcomes import Support
 from bayesjm.errors import FormulaError
 from bayesjm.formula.parse import parse_event
 from bayesjm.inference.problem import Problem
-from bayesjm.labels import few, label
+from bayesjm.labels import few
 from bayesjm.likelihood.effects.shapes import resolve_distribution
 from bayesjm.likelihood.families import require_parameters, resolve
 from bayesjm.model import Model
@@ -16,7 +16,7 @@ from bayesjm.spec.build import read_model
 from bayesjm.spec.event_options import StatedEvent, own_options
 from bayesjm.spec.marker_options import MarkerOptions, as_marker, parameter_formulas
 from bayesjm.spec.model import Association
-from bayesjm.spec.stated_events import EventOptions
+from bayesjm.spec.stated_events import EventOptions, event_name
 
 type Markers = str | MarkerOptions | Sequence[str | MarkerOptions]
 type Associations = str | Association | Sequence[str | Association]
@@ -210,10 +210,7 @@ def _events(stated: Any, shared: EventOptions) -> list[EventOptions]:
 
 def _with_tables(events: list[StatedEvent], tables: Mapping[str, Any]) -> list[StatedEvent]:
     """Each event with the table that has its name, or that of its first cause."""
-    names = [
-        each.name or (label(each.causes[0]) if each.causes else parse_event(each.formula).status.variables[0])
-        for each in events
-    ]
+    names = [event_name(parse_event(each.formula), each.name, each.causes) for each in events]
     wanted = [name for name, each in zip(names, events, strict=True) if each.data is None]
     if set(tables) != set(wanted):
         raise FormulaError(

@@ -116,7 +116,7 @@ class Model:
             Whether to show one.
         sampler
             ``"nuts"``, or ``"blocked"``, in which each subject accepts its own move. Both give the same posterior.
-            ``"auto"`` takes the second from 2,000 subjects up, if a short trial shows that it mixes well.
+            ``"auto"`` takes the second from 2,000 subjects or 12 effects up, if a short trial shows that it mixes well.
         thin_effects
             Keep b_i for only every so many draws. By default all are kept up to 1 GiB, and beyond that as many as fit.
         effects_file

@@ -93,6 +93,11 @@ def snap(times: np.ndarray, mark: float | np.ndarray, duration: float) -> np.nda
     return np.where(np.abs(times - mark) <= tolerance, mark, times)
 
 
+def is_after(times: np.ndarray, mark: float, duration: float) -> np.ndarray:
+    """Whether each is later than `mark` by more than rounding."""
+    return snap(times, mark, duration) > mark
+
+
 def snap_to_stop(time: np.ndarray, subject: np.ndarray, stop: np.ndarray, duration: float) -> np.ndarray:
     """Visit times in which one that differs from its subject's `stop` only by rounding is equal to it.
 

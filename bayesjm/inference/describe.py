@@ -45,9 +45,17 @@ def equations(likelihood: Likelihood) -> list[str]:
         correlated = likelihood.layout.partial[np.tril_indices(len(spec.effects), -1)] >= 0
         shape += ", correlated" if correlated.all() else ", partly correlated" if correlated.any() else ", uncorrelated"
     lines = [line for process in likelihood.processes for line in process.equations()]
+    if never := _impossible_transitions(spec):
+        lines.append(f"never seen, and so taken to be impossible: {', '.join(never)}")
     if not spec.effects:
         return [*lines, f"no random effects for each {spec.group}"]
     return [*lines, f"b for each {spec.group}: {', '.join(spec.effects)}", f"  {shape}"]
+
+
+def _impossible_transitions(spec: Spec) -> list[str]:
+    left = dict.fromkeys(spec.states[part.state] for part in spec.hazards if part.state is not None)
+    moves = (f"{old} -> {new}" for old in left for new in spec.states if new != old)
+    return [move for move in moves if move not in spec.event_parts]
 
 
 def units(likelihood: Likelihood) -> dict[ParameterKey, str]:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesjm.data.cohort import Episodes
-from bayesjm.data.time_axis import snap
+from bayesjm.data.time_axis import is_after
 from bayesjm.errors import DataError
 from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
@@ -42,7 +42,7 @@ def baseline(posterior: Posterior, times: Any, cumulative: bool, centred: bool, 
         keys = {"cause": [name for process in processes for name in _with_strata(process.event)]}
         joined = np.concatenate([each.reshape(len(each), -1, len(times)) for each in values], axis=1)
     result = dynamic.label(posterior, joined, keys, times).rename("cumulative_hazard" if cumulative else "hazard")
-    result = result.assign_coords(extrapolated=("time", snap(times, last, last - first) > last))
+    result = result.assign_coords(extrapolated=("time", is_after(times, last, last - first)))
     return result.assign_attrs(clock="time since the last event" if in_gap_time else posterior.spec.time, last=last)
 
 

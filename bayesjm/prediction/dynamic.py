@@ -11,7 +11,7 @@ import xarray as xr
 
 from bayesjm import memory
 from bayesjm.data.cohort import Cohort
-from bayesjm.data.time_axis import snap
+from bayesjm.data.time_axis import is_after
 from bayesjm.inference.intervals import require_probability, tidy
 from bayesjm.inference.posterior import CHUNK, Posterior
 from bayesjm.parallel import Seed, Workers, progress
@@ -135,7 +135,7 @@ def label(posterior: Posterior, values: np.ndarray, keys: dict[str, Any], times:
     values = values.reshape(len(posterior.draws.theta), -1, *values.shape[1:])
     coords = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1]), **keys, "time": times}
     hazard = posterior.likelihood.hazard
-    extrapolated = ("time", snap(times, hazard.event.horizon, hazard.event.duration) > hazard.event.horizon)
+    extrapolated = ("time", is_after(times, hazard.event.horizon, hazard.event.duration))
     return xr.DataArray(values, coords | {"extrapolated": extrapolated}, tuple(coords))
 
 

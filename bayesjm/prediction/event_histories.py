@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import special
 
 from bayesjm.data.cohort import Cohort
-from bayesjm.data.time_axis import snap
+from bayesjm.data.time_axis import is_after
 from bayesjm.inference.posterior import Posterior
 from bayesjm.likelihood.event.process import EventProcess
 from bayesjm.likelihood.likelihood import Likelihood
@@ -65,7 +65,7 @@ def _is_extrapolated(posterior: Posterior, times: np.ndarray) -> np.ndarray:
     last = event.horizon
     if (fitted := posterior.given_cohort) is not None:
         last = min(rows.stop.max() for rows in fitted.episodes)
-    return snap(times, last, event.duration) > last
+    return is_after(times, last, event.duration)
 
 
 def _parts(

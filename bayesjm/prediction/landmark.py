@@ -8,7 +8,7 @@ from bayesjm import memory
 from bayesjm.data.cohort import Cohort
 from bayesjm.data.columns import Table
 from bayesjm.data.ids import match_ids, read_ids, which
-from bayesjm.data.time_axis import snap
+from bayesjm.data.time_axis import is_after, snap
 from bayesjm.errors import DataError, warn
 from bayesjm.inference.posterior import Posterior
 from bayesjm.labels import few
@@ -128,7 +128,7 @@ def at_risk_at(posterior: Posterior, cohort: Cohort, landmark: float) -> np.ndar
     """Whether each subject had entered by the landmark and was still followed after it."""
     event = posterior.likelihood.hazard.event
     stop = until_next_gap(event, cohort, landmark).stop
-    return entered(event, cohort, landmark) & (snap(stop, landmark, event.duration) > landmark)
+    return entered(event, cohort, landmark) & is_after(stop, landmark, event.duration)
 
 
 def until_next_gap(event: AnyEvent, cohort: Cohort, landmark: float) -> Cohort:

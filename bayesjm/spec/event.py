@@ -109,7 +109,7 @@ def _together(parts: list[Event], last: Survival) -> AnyEvent:
 def _check_stays(cohort: Cohort, survival: Survival) -> None:
     stays = cohort.episodes[0]
     origin = cohort.entry.min()
-    if (late := np.flatnonzero(time_axis.snap(cohort.entry, origin, cohort.stop.max() - origin) > origin)).size:
+    if (late := np.flatnonzero(time_axis.is_after(cohort.entry, origin, cohort.stop.max() - origin))).size:
         raise DataError(
             f"In a multi-state model everyone must be followed from the same time, {origin:g}, but the first stay "
             f"begins later for {which(cohort.ids, late)}. Count time from each subject's entry, and make the age or "

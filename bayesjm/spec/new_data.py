@@ -14,7 +14,7 @@ from bayesjm.data.ids import as_index, match_ids, read_ids
 from bayesjm.data.outcomes import Response, Survival
 from bayesjm.data.plan import Plan
 from bayesjm.data.records import assemble, canonical_order
-from bayesjm.data.time_axis import snap
+from bayesjm.data.time_axis import is_after, snap
 from bayesjm.errors import DataError
 from bayesjm.formula.evaluate import Role, Values, evaluate
 from bayesjm.formula.parse import parse_marker
@@ -121,7 +121,7 @@ def read_history(
         landmark = read_landmark(spec, landmark)
         times = visits.numbers(str(spec.time)) if len(visits) else np.zeros(0)
         duration = spec.event.duration if spec.event else _span(times)
-        visits = visits.take(~(snap(times, landmark, duration) > landmark))
+        visits = visits.take(~(is_after(times, landmark, duration)))
     if not len(visits):
         visits = Table.of(pd.DataFrame({spec.group: np.zeros(0, int)}), "history")
     cohort = _with_fitted_levels(spec, assemble(plan, visits, tables)[0])

@@ -118,9 +118,17 @@ def _survival(given: EventOptions, tables: list[Table]) -> Survival:
         survival = options.read_causes(formula, given.causes, given.censored)
     else:
         survival = _with_states(formula, given, tables[1 + (table or 0)])
-    name = given.name or ("event" if formula.interval else formula.status.variables[0])
-    name = survival.causes[0] if survival.causes and not survival.state else name
+    name = event_name(formula, given.name, given.causes)
     return replace(survival, name=name, table=table, recurrent=bool(given.recurrent))
+
+
+def event_name(formula: EventFormula, name: str | None, causes: Any) -> str:
+    """The one that was given, or else that of its first cause or of its status."""
+    if name:
+        return name
+    if causes is not None:
+        return options.labels("causes", causes)[0]
+    return "event" if formula.interval else formula.status.variables[0]
 
 
 def _check_history(given: EventOptions, formula: EventFormula, has_table: bool) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from bayesjm.data.time_axis import is_after
 from bayesjm.inference.intervals import table_or_draws
 from bayesjm.inference.posterior import Posterior
 from bayesjm.plots import risk as plots
@@ -49,7 +50,7 @@ def hazard_ratio(
         keys |= {f"{name} (data)" if name in _KEYS else name: frame.get(name) for name in given}
         tables.append(pd.DataFrame(keys | {"held": held, "time": frame[time]}))
     table = pd.concat(tables, ignore_index=True)
-    table["extrapolated"] = table["time"] > event.horizon + 1e-9 * event.duration
+    table["extrapolated"] = is_after(table["time"].to_numpy(), event.horizon, event.duration)
     return table_or_draws(table, np.concatenate(draws, axis=-1), summary, ci_prob)
 
 

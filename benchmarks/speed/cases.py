@@ -91,14 +91,14 @@ def cohort(size: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.DataFrame({"id": subject, "t": 0.48 * visit, "y": y}), subjects
 
 
-def many_markers(effects: int, seed: int, subjects: int = 300) -> bj.Model:
-    """Gaussian markers at eight visits, each with a random intercept and slope, all of which are correlated."""
+def many_markers(effects: int, seed: int, correlated: bool, subjects: int = 300) -> bj.Model:
+    """Gaussian markers at eight visits, each with a random intercept and slope."""
     rng = np.random.default_rng(seed)
     b = rng.multivariate_normal(np.zeros(effects), 0.7 * np.eye(effects) + 0.3, subjects)
     visits = pd.DataFrame({"id": np.repeat(range(subjects), 8), "t": np.tile(np.arange(8) / 2, subjects)})
     for k, (level, slope) in enumerate(b[visits["id"]].T.reshape(effects // 2, 2, -1)):
         visits[f"y{k}"] = rng.normal(level + 0.3 * slope * visits["t"], 0.5)
-    return bj.glmm([f"y{k} ~ t + (1 + t | id)" for k in range(effects // 2)], visits)
+    return bj.glmm([f"y{k} ~ t + (1 + t | id)" for k in range(effects // 2)], visits, correlated=correlated)
 
 
 def registry(size: int, seed: int) -> bj.Model:
@@ -124,8 +124,8 @@ def centres(count: int, seed: int) -> Figures:
     return fitted(partial(bj.glmm, "y ~ t + (1 | centre/id)", visits), seed)[1]
 
 
-def many_effects(effects: int, seed: int) -> Figures:
-    return fitted(partial(many_markers, effects, seed), seed)[1]
+def many_effects(effects: int, seed: int, *, correlated: bool = True) -> Figures:
+    return fitted(partial(many_markers, effects, seed, correlated), seed)[1]
 
 
 CASES: dict[str, Callable[[int], Figures]] = {
@@ -141,11 +141,12 @@ CASES: dict[str, Callable[[int], Figures]] = {
     "4_effects": partial(many_effects, 4),
     "8_effects": partial(many_effects, 8),
     "16_effects": partial(many_effects, 16),
+    "30_effects": partial(many_effects, 30, correlated=False),
     "300_centres": partial(centres, 300),
     "3000_centres": partial(centres, 3000),
     "1000": partial(scale, 1000),
     "10000": partial(scale, 10_000),
-    "10000_nuts": partial(scale, 10_000, sampler="nuts", chains=1),
+    "10000_nuts": partial(scale, 10_000, sampler="nuts"),
     "100000": partial(scale, 100_000, use=True),
     "1000000": partial(scale, 1_000_000, sampler="blocked", chains=1, tune=10, draws=10),
 }

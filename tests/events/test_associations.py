@@ -4,6 +4,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
+from events import untidy
 from events.quadrature import cumulative, event_part
 from prediction.frozen import frozen
 from scipy.integrate import quad
@@ -244,3 +245,16 @@ def test_the_centred_baseline_lets_interactions_follow_time():
     np.testing.assert_allclose(fit.baseline_hazard(times, centred=True)["mean"], hazard(times))
     found = fit.baseline_hazard(times, centred=True, cumulative=True)["mean"]
     np.testing.assert_allclose(found, [quad(hazard, 0, t, points=[min(t, 2.2)])[0] for t in times], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["untidy_step", "untidy_window"])
+def test_loo_and_the_checks_with_age_as_time_and_a_marker_far_from_zero(name):
+    """Leaving a subject out costs about one unit of log-likelihood for each parameter, as it does in AIC."""
+    model = untidy.STUDIES[name](200, 0).model(knots=2)
+    fit = model.fit(draws=300, tune=200, chains=2, **QUIET)
+    assert not fit.diagnose().distortions
+    best = model.fit_ml()
+    penalty = best.log_likelihood - fit.loo(progressbar=False).elpd
+    assert 0.5 < penalty / len(best.parameters) < 1.5
+    for check in (fit.check_random_effects, fit.check_observations):
+        assert check(replicates=99, **QUIET).p_value > 0.01

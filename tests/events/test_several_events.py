@@ -96,3 +96,9 @@ def test_the_tables_may_be_a_dict_by_the_events_names():
     assert str(build(*bare, event_data=tables)) == str(build())
     with pytest.raises(bj.FormulaError, match="Give each event's table once"):
         build(DEATH, bare[1], event_data=tables)
+
+
+def test_a_single_cause_names_its_table():
+    death = bj.Event("Surv(stop, status) ~ x", causes="dead", censored=["alive", "moved"])
+    model = build(death, replace(MOVE, data=None), event_data={"dead": TABLE, "move": TABLE.copy()})
+    assert model._likelihood.spec.event_parts == ["dead", "move"]

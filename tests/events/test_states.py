@@ -87,6 +87,12 @@ def test_simulated_stays_build_the_same_model():
     assert f"{recoveries} events (ill -> well)" in str(build(stays, visits))
 
 
+def test_the_model_says_which_transitions_it_takes_to_be_impossible():
+    assert "impossible" not in str(build())
+    no_sudden_death = STAYS.assign(to=STAYS.to.mask((STAYS["from"] == "well") & (STAYS.to == "dead"), "none"))
+    assert "never seen, and so taken to be impossible: well -> dead\n" in str(build(no_sudden_death))
+
+
 def test_states_may_be_numbers():
     codes = {"none": 0, "well": 1, "ill": 2, "dead": 3}
     numbered = build(STAYS.assign(to=STAYS.to.map(codes), **{"from": STAYS["from"].map(codes)}), censored=None)

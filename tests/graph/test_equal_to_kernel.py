@@ -85,7 +85,8 @@ def with_formulas():
 
 def changing_associations():
     visits, subjects = oracle.joint_study(25, 0, rate=-1.8)
-    association = [bj.Association("value", by="ns(t, 2) + x"), bj.Association("area", window=1), "variability"]
+    association = [bj.Association("value", by="ns(t, 2) + x + I(t > 2.2)"), bj.Association("area", window=1)]
+    association += ["variability"]
     marker = bj.Marker("y ~ t + x:t + (1 + t | id)", sigma="~ t + (1 | id)")
     return bj.joint(marker, "Surv(stop, status) ~ 1", visits, subjects, time="t", association=association, knots=1)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import options
 import oracle
+import pandas as pd
 import pymc as pm
 import pytest
 from agreement import assert_same_posterior
@@ -89,6 +90,17 @@ def test_the_fit_says_which_sampler_it_used(sleep_fit, tmp_path):
         assert each.sampler == "blocked" and "by the blocked sampler" in repr(each)
         assert each.idata["sample_stats"]["subject_acceptance_rate"].mean() > 0.9
     assert 'sampler="nuts"' in fit.diagnose().problems[-1]
+
+
+@pytest.mark.parametrize(("markers", "sampler"), [(5, "nuts"), (6, "blocked")])
+def test_auto_takes_it_for_many_effects_of_a_subject(markers, sampler):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.repeat(range(60), 6), "t": np.tile(range(6), 60)})
+    for k in range(markers):
+        level, slope = rng.normal(size=(2, 60))[:, data.id]
+        data[f"y{k}"] = rng.normal(level + slope * data.t, 0.5)
+    model = bj.glmm([f"y{k} ~ t + (1 + t | id)" for k in range(markers)], data, correlated=False)
+    assert model.fit(**SHORT).sampler == sampler
 
 
 def test_auto_stays_with_nuts_where_the_subjects_would_seldom_move(monkeypatch):

@@ -8,6 +8,7 @@ from bayesjm.parallel import progress
 
 SAMPLERS = "auto", "nuts", "blocked"
 LARGE = 2000  # subjects. Below that NUTS is quick enough, and it adapts better to a posterior that is far from normal
+MANY_EFFECTS = 12  # of a subject. Their algebra costs the cube of their number, and so makes a small study slow too
 _TRIAL_SWEEPS = 50, 150  # as many as the warm-up, within these limits
 _TRIAL_ACCEPT = 0.85
 _USUAL_ACCEPTANCE = 0.7  # the least that will do, on average over the subjects
@@ -16,14 +17,15 @@ _LONGEST_TIME = 10.0  # of θ's autocorrelation, in sweeps. It is long if θ and
 
 
 def choose_sampler(target: object, asked: str, tune: int, progressbar: bool) -> str:
-    """Left to choose, it takes the blocked sampler for a large cohort, if a short trial shows that it mixes well."""
+    """Left to choose, it takes the blocked sampler for a large job, if a short trial shows that it mixes well."""
     if asked == "blocked" and isinstance(target, WhitenedPosterior) and not target.whitening.score.size:
         raise ValueError("sampler='blocked' moves the subjects' random effects, and this model has none. Use 'nuts'.")
     if asked != "auto":
         return asked
-    if not isinstance(target, WhitenedPosterior) or len(target.problem.cohort) < LARGE:
+    if not isinstance(target, WhitenedPosterior):
         return "nuts"
-    if not target.whitening.score.size:  # the subjects have no effects
+    effects = len(target.problem.likelihood.layout.sd)
+    if not effects or (len(target.problem.cohort) < LARGE and effects < MANY_EFFECTS):
         return "nuts"
     sweeps = int(np.clip(tune, *_TRIAL_SWEEPS))
     rng = np.random.default_rng(0)
