@@ -821,7 +821,7 @@ class Fit:
         ci_prob: float = 0.95,
         ax: GivenAxes = None,
     ) -> Figure:
-        """Draw `hazard_ratio`, with a panel for each association and a curve for each value in `at`."""
+        """Draw the medians of `hazard_ratio`, with a panel for each association and a curve for each value in `at`."""
         return association_curves.plot_hazard_ratio(self._for_changes(per), times, at, per, ci_prob, ax)
 
     def standardised_survival(

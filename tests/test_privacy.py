@@ -176,7 +176,7 @@ def test_a_term_that_rests_on_one_subject_is_refused(term, tmp_path):
 def test_a_cause_with_one_event_is_refused(tmp_path):
     subjects = SUBJECTS.assign(status=SUBJECTS.status.mask(SUBJECTS.flag == 1, 2))
     fit = bj.joint("y ~ t + (1 | id)", "Surv(stop, status) ~ 1", VISITS, subjects, time="t", causes=[1, 2]).fit(**SHORT)
-    with pytest.raises(ValueError, match="'2' for only 1 of the subjects"):
+    with pytest.raises(ValueError, match="Only 1 of the subjects have the event '2'"):
         saved_alone(fit, tmp_path)
 
 

@@ -70,7 +70,7 @@ def refuse_coarse_times(episodes: Episodes, formula: EventFormula, is_history: b
             f"The {len(exact):,} events have only {len(times)} different times in {formula.stop.label!r} "
             f"({few(times)}). If those are rounded, or are the examinations at which events were found, then to take "
             f"them as exact distorts the hazard. {fix} If the events really happened at exactly those times, pass "
-            "exact_times=True."
+            "exact_times=True to bayesjm.joint."
         )
 
 

@@ -139,6 +139,10 @@ class Design:
         """The data columns that are read."""
         return tuple(dict.fromkeys(name for factor in self.factors for name in factor.expression.variables))
 
+    def reads_only(self, column: int, variable: str) -> bool:
+        """Whether a column is a function of that data column alone."""
+        return {name for i, _ in self.products[column] for name in self.factors[i].expression.variables} == {variable}
+
     def columns_of(self, term: str) -> list[str]:
         """Those of a term as the formula has it, such as ``ns(year, 3):drug``, in any order and spacing."""
 

@@ -153,7 +153,7 @@ def hazard_ratios(table: pd.DataFrame, time: str, last: float, given: GivenAxes)
     figure, axes = grid(rows, len(panels) // rows, (4.6, 3.4), given)
     for ax, ((cause, term), own) in zip(axes.flat, panels, strict=True):
         for k, (curve, values) in enumerate(own.groupby("curve", sort=False)):
-            band(ax, values.sort_values("time"), level_colour(k), str(curve) or None)
+            band(ax, values.sort_values("time"), level_colour(k), str(curve) or None, centre="median")
         ax.axhline(1, color=FAINT, linewidth=1, zorder=0)
         _mark_extrapolation(ax, own, last, named=True)
         label = fill(f"Hazard ratio per {own['per'].iloc[0]}", 36)

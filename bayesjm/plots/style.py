@@ -98,14 +98,14 @@ def level_colour(position: int) -> str:
     return palette[position % len(palette)]
 
 
-def band(ax: Axes, curve: pd.DataFrame, colour: str, label: str | None, style: str = "-") -> None:
-    """A curve's ``mean``, between its ``lower`` and ``upper``, over its ``time``."""
+def band(ax: Axes, curve: pd.DataFrame, colour: str, label: str | None, style: str = "-", centre: str = "mean") -> None:
+    """A curve's `centre`, between its ``lower`` and ``upper``, over its ``time``."""
     x = curve["time"]
     if len(curve) == 1:
         ax.vlines(x, curve["lower"], curve["upper"], color=colour, alpha=0.3, linewidth=6)
-        ax.plot(x, curve["mean"], "_", color=colour)
+        ax.plot(x, curve[centre], "_", color=colour)
     ax.fill_between(x, curve["lower"], curve["upper"], color=colour, alpha=0.2, linewidth=0, zorder=2)
-    ax.plot(x, curve["mean"], style, color=colour, label=label)
+    ax.plot(x, curve[centre], style, color=colour, label=label)
 
 
 def hide(axes: np.ndarray) -> None:

@@ -70,6 +70,7 @@ class AssociationKind(ABC):
     unit = "unit of {marker}"  # for which α is the log hazard ratio
     time_power = 0  # what is read has the marker's unit times that of time to this power
     follows_marker = True  # whether it reads the trajectory between visits, and so can have a lag
+    reads_level = True  # whether it changes when the marker gains a constant
     needs_trend = False  # whether it is 0 unless the marker's formula uses time
     integrates = False  # whether it reads the trajectory's past, and so can have a window
     parameter = ""  # of the marker's family, if it reads that one's submodel and not the marker's own trajectory
@@ -104,6 +105,7 @@ class Slope(AssociationKind):
     unit = "unit of {marker} per unit of {time}"
     time_power = -1
     needs_trend = True
+    reads_level = False
 
     def read(self, trajectory: Trajectory, subject: np.ndarray, time: np.ndarray) -> Sequence[np.ndarray]:
         """By central differences, with the other covariates held: a covariate's jump is not a slope."""
@@ -141,6 +143,7 @@ class Shared(AssociationKind):
     name = "shared"
     unit = "unit of that random effect"
     follows_marker = False
+    reads_level = False
 
     def read(self, trajectory: Trajectory, subject: np.ndarray, time: np.ndarray) -> Sequence[np.ndarray]:
         fixed = len(trajectory.fixed.columns)

@@ -18,14 +18,15 @@ from bayesjm.formula.terms import Terms
 from bayesjm.labels import few
 from bayesjm.spec import options
 from bayesjm.spec.aliasing import without_aliased
-from bayesjm.spec.area_zero import area_zero
+from bayesjm.spec.associations import EVERY_KIND
 from bayesjm.spec.baselines import BASELINES
 from bayesjm.spec.held import check_changes_at_events, check_first_values, check_functions_of_time
 from bayesjm.spec.identify import check_links, check_rank
 from bayesjm.spec.knots import baseline_knots, with_knots_of
+from bayesjm.spec.marker_zero import with_zeros
 from bayesjm.spec.model import AnyEvent, Event, Events, HazardLink, Spec
 from bayesjm.spec.stated_events import ReadEvent
-from bayesjm.spec.steps import is_spanned, is_step, with_steps
+from bayesjm.spec.time_terms import is_spanned, is_step, with_steps, with_trend
 
 MAX_STRATA = 100
 _FRAILTY = Design(columns=("Intercept",), products=((),))
@@ -54,7 +55,7 @@ def with_events(
             varying=tuple(name for name in cohort.visits if name in covariates),
             time_zero=0.0 if blank.span else time_axis.weibull_time_zero(cohort),
         )
-        parts.append(_with_zeros(spec, _train(blank, each, cohort, time), cohort))
+        parts.append(with_zeros(spec, _train(blank, each, cohort, time), cohort))
     if not options.flag("exact_times", given.exact_times):
         for episodes, each in zip(cohort.episodes, [*events[: len(cohort.episodes) - 1], events[-1]], strict=True):
             refuse_coarse_times(episodes, each.survival.formula, each.survival.is_history)
@@ -156,22 +157,22 @@ def _train(blank: Event, read: ReadEvent, cohort: Cohort, time: str) -> Event:
 
     def without_intercept(terms: Terms, where: str, strata: Grouping | None = None) -> Design:
         frame = training([name for factor in terms.factors for name in factor.variables])
+        steps = {product for product in terms.products if is_step((terms.factors[i] for i in product), time)}
+        if steps or not blank.ends_follow_up:  # the ends of follow-up may all lie on one side of a step, or be equal
+            frame[time] = _telling_times(terms, episodes, len(frame))
         # The baseline stands for the intercept and for any function of time, so code the terms as if those were there.
         timed = {i for i, factor in enumerate(terms.factors) if factor.variables == (time,) and not blank.span}
         margins = [tuple(i for i in product if i in timed) for product in terms.products]
         design = Design.train(Terms(terms.factors, tuple(dict.fromkeys([*margins, *terms.products]))), frame)
-        steps = {product for product in terms.products if is_step((terms.factors[i] for i in product), time)}
         baseline = BASELINES[given.baseline](points, blank.time_zero)
 
-        def is_needed(product: Product, column: np.ndarray) -> bool:
+        def is_needed(k: int, product: Product) -> bool:
             if any(i not in timed for i, _ in product):
                 return True
             is_stated = tuple(i for i, _ in product) in steps
-            return is_stated and not is_spanned(column, baseline.columns(frame[time].to_numpy())[0])
+            return is_stated and not is_spanned(design.select([k]), baseline, time, blank.origin, blank.horizon)
 
-        kept = [
-            k for k, pair in enumerate(zip(design.products, design.matrix(frame).T, strict=True)) if is_needed(*pair)
-        ]
+        kept = [k for k, product in enumerate(design.products) if is_needed(k, product)]
         design = without_aliased(design.select([0, *kept]), frame)
         matrix = design.matrix(frame)
         names = list(design.columns)
@@ -193,18 +194,14 @@ def _train(blank: Event, read: ReadEvent, cohort: Cohort, time: str) -> Event:
     strata = Grouping.train(formula.strata, cohort.subjects) if formula.strata else None
     if strata is not None and len(strata.levels) > MAX_STRATA:
         raise DataError(f"strata({strata.name}) has {len(strata.levels)} levels; the limit is {MAX_STRATA}.")
-    covariates = without_intercept(with_steps(formula.terms, survival.modifiers.values(), time), "the event", strata)
+    terms = with_steps(formula.terms, survival.modifiers.values(), time)
+    if blank.span and any(EVERY_KIND[link.kind].time_power > 0 for _, link in links):
+        terms = with_trend(terms, time)
+    covariates = without_intercept(terms, "the event", strata)
     tied = tuple(HazardLink(k, link, modifier(link.by) if link.by else None) for k, link in links)
     if given.knots is None and smooth and not blank.span:
         points = with_knots_of([knot for link in tied if link.by for knot in link.by.knots(time)], points)
     return replace(blank, covariates=covariates, strata=strata, links=tied, knots=points)
-
-
-def _with_zeros(spec: Spec, event: Event, cohort: Cohort) -> Event:
-    """Any baseline but a smooth one is a statement of the hazard's course in time, and is taken as it is given."""
-    if not event.baseline_hazard.smooth:
-        return event
-    return replace(event, links=tuple(replace(link, zero=area_zero(spec, link, cohort)) for link in event.links))
 
 
 def _telling_times(terms: Terms, episodes: Episodes, size: int) -> np.ndarray:

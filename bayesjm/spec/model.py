@@ -148,7 +148,7 @@ class HazardLink:
     marker: int
     association: Association
     by: Design | None  # no intercept column
-    zero: float = 0.0  # the level of the marker from which an area is measured
+    zero: float = 0.0  # the level of the marker from which it is measured: see `bayesjm.spec.marker_zero`
 
     @property
     def kind(self) -> AssociationKind:
@@ -157,6 +157,15 @@ class HazardLink:
     @property
     def by_columns(self) -> tuple[str, ...]:
         return self.by.columns if self.by else ()
+
+    def from_zero(self, time: str) -> list[bool]:
+        """Whether the plain α, and then that of each column of `by`, measures the marker from `zero`.
+
+        In a product with a covariate, that would only change the meaning of the covariate's own coefficient, unless it
+        is an area's.
+        """
+        of_time = [self.by.reads_only(j, time) for j in range(len(self.by_columns))] if self.by else []
+        return [True, *(each or self.kind.time_power > 0 for each in of_time)]
 
     @property
     def options(self) -> str:
@@ -255,9 +264,10 @@ class Event:
         """The times at which the hazard reads the link's marker."""
         return np.maximum(time - link.association.lag, self.origin)
 
-    def area_below_zero(self, link: HazardLink, time: np.ndarray) -> np.ndarray:
-        """What an area at each time leaves out: its `zero` times the length of time that it covers."""
-        return link.zero * np.minimum(self.lagged(link, time) - self.origin, link.association.window or np.inf)
+    def reading_at_zero(self, link: HazardLink, time: np.ndarray) -> np.ndarray:
+        """What an association reads of a marker that stays at its `zero`: for an area, that times the time covered."""
+        covered = np.minimum(self.lagged(link, time) - self.origin, link.association.window or np.inf)
+        return link.zero * covered**link.kind.time_power
 
 
 @dataclass(frozen=True)

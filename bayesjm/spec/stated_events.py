@@ -19,7 +19,7 @@ from bayesjm.spec import options
 from bayesjm.spec.associations import EVERY_KIND
 from bayesjm.spec.baselines import BASELINES
 from bayesjm.spec.model import Association
-from bayesjm.spec.steps import is_step
+from bayesjm.spec.time_terms import is_step
 
 MAX_EVENTS = 20
 MAX_STATES = 12

@@ -130,7 +130,10 @@ def _anonymous_event(event: Event, cohort: Cohort, rows: _CovariateRows) -> Even
     episodes = event.episodes(cohort)
     for code, cause in enumerate(event.causes, start=1):
         if (subjects := len(np.unique(episodes.subject[episodes.outcome == code]))) < FEWEST:
-            raise _too_few(f"The event is {cause!r}", subjects)
+            raise ValueError(
+                f"Only {subjects} of the subjects have the event {cause!r}, so the file would identify subjects. Merge "
+                f"it with another event or state, or count it as censoring, so that each has at least {FEWEST}."
+            )
     if event.strata:
         sizes = np.bincount(event.strata.codes(cohort.subjects))
         if sizes.min() < FEWEST:

@@ -18,7 +18,7 @@ from bayesjm.summaries.coefficients import Coefficient, Per, coefficients, steps
 from bayesjm.summaries.grid import grid, read_at, text
 from bayesjm.summaries.hazard_contrasts import typed
 
-_POINTS = 60
+_POINTS = 200  # so many that a step is drawn upright
 _KEYS = "cause", "term", "per", "held", "time", "extrapolated"
 
 

@@ -148,7 +148,7 @@ def coefficients(likelihood: Likelihood) -> list[Coefficient]:
         ratio = "hazard ratio"
         for cause in hazard.causes:
             for j, i in enumerate(cause.gamma):  # a step in time alone is part of the baseline
-                is_step = event.covariates.select([j]).variables == (time,)
+                is_step = event.covariates.reads_only(j, time)
                 found.append(Coefficient(i, *keys[i], ratio, event.covariates, j, is_anchor=is_step))
             for link, alpha in zip(event.links, cause.alpha, strict=True):
                 for (row, column), index in np.ndenumerate(alpha):  # row 0 is plain, and the others are times `by`

@@ -55,7 +55,7 @@ def contrasts(
     markers = [] if causes else choose_markers(spec, marker)
     in_hazard = [name for part in spec.hazards if set(part.causes) & set(causes) for name in hazard_covariates(part)]
     in_hazard = list(dict.fromkeys(in_hazard))
-    others = [*in_hazard, *association_terms(posterior)] if causes else []
+    others = list(dict.fromkeys([*in_hazard, *association_terms(posterior), str(spec.time)])) if causes else []
     given = read_at([spec.markers[k] for k in markers], at, others)
 
     def is_wanted(name: str) -> bool:

@@ -1,6 +1,7 @@
 """The hazard at one value of a covariate over that at another, for subjects whose markers are the same."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,14 +41,31 @@ def hazard_ratios(
             f"The hazard ratio of {name!r} depends on the marker. Give its value, as in at={{{lacking[0]!r}: ...}}."
         )
     needed = list(dict.fromkeys(variable for _, column in involved for variable in column.variables))
+    time = str(posterior.spec.time)
+    areas = _areas_at_zero(posterior, cause)
+    if time not in needed and any(each.association in areas for each, _ in involved):
+        needed.append(time)
     frame, held = grid(posterior, None, {**given, name: list(values)}, needed)
     columns = typed(posterior.spec, frame)
     log_hazard = np.zeros((*posterior.draws.theta.shape[:2], len(frame)))
     for each, column in involved:
         multiplier = columns[each.association].to_numpy() if each.association else 1.0
+        if each.association in areas:
+            multiplier = multiplier - areas[each.association](columns[time].to_numpy())
         log_hazard += posterior.draws.theta[..., each.index, None] * column.matrix(columns)[:, 0] * multiplier
     log_hazard = log_hazard.reshape(*log_hazard.shape[:2], -1, len(values))
     return frame, held, np.exp(log_hazard[..., 1:] - log_hazard[..., :1])
+
+
+def _areas_at_zero(posterior: Posterior, cause: str) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+    """For each area that is measured from another level than 0, the area under that level at any times."""
+    parameters = posterior.likelihood.layout.parameters
+    (process,) = (each for each in posterior.likelihood.events if cause in each.event.causes)
+    return {
+        parameters[alpha[0, 0]].term: partial(process.event.reading_at_zero, link)
+        for link, alpha in zip(process.event.links, process.causes[0].alpha, strict=True)
+        if link.zero and link.kind.time_power > 0
+    }
 
 
 def _column_with(coefficient: Coefficient, name: str) -> Design | None:

@@ -1,10 +1,12 @@
 """Associations that change with time, that have a window, or that read a subject's variability."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from events import untidy
+from events import studies, untidy
 from events.quadrature import cumulative, event_part
 from prediction.frozen import frozen
 from scipy.integrate import quad
@@ -157,8 +159,9 @@ def test_the_curve_and_the_variability_are_recovered(fit):
     assert fit.hypothesis("value(y):ns(t, 2)")["chi_square"].item() == pytest.approx(wald, rel=0.01)
     per_ten = fit.hazard_ratio(TIMES, per={"value(y)": 10})
     np.testing.assert_allclose(per_ten["mean"][:3], np.exp(10 * draws[:, :3]).mean(axis=0))
-    titles = [ax.get_title() for ax in fit.plot_hazard_ratio().axes]
-    assert titles == ["status: value(y)", "status: variability(y)"]
+    axes = fit.plot_hazard_ratio(TIMES).axes
+    assert [ax.get_title() for ax in axes] == ["status: value(y)", "status: variability(y)"]
+    np.testing.assert_allclose(axes[1].lines[0].get_ydata(), np.median(np.exp(draws[:, 3:]), axis=0))
 
 
 def test_both_checks_pass(fit):
@@ -196,18 +199,66 @@ def test_a_step_does_not_depend_on_the_markers_zero():
     assert far.iloc[0] == pytest.approx(near.iloc[0] - 60 * step, abs=0.06)
 
 
-@pytest.mark.parametrize("options", [{"window": 2}, {"lag": 1}, {"by": "I(t > 2)"}, {"window": 2, "by": "x"}], ids=str)
-def test_an_area_does_not_depend_on_the_markers_zero(options):
+@pytest.mark.parametrize(
+    "association",
+    [
+        *(bj.Association("area", **own) for own in [{}, {"window": 2}, {"lag": 1}, {"by": "I(t > 2) + x"}]),
+        *(bj.Association(kind, by="sqrt(t)") for kind in ("value", "average")),
+    ],
+    ids=str,
+)
+def test_what_makes_a_curve_in_time_does_not_depend_on_the_markers_zero(association):
     """Whatever θ is, the likelihood stays the same when the marker and its intercept both gain 140."""
     formulas = "y ~ t + (1 + t | id)", "Surv(stop, status) ~ x"
     values = []
     for zero in (0, 140):
         visits = VISITS.assign(y=VISITS.y + zero)
-        model = bj.joint(*formulas, visits, SUBJECTS, time="t", association=bj.Association("area", **options))
+        model = bj.joint(*formulas, visits, SUBJECTS, time="t", association=association)
         alpha = {each.key: 0.3 for each in model._likelihood.layout.parameters if each.variable == "alpha"}
         values.append(event_part(model, alpha | {("y", "Intercept"): 0.5 + zero, ("y", "t"): 0.1}, B[:, :2]))
-        assert f"is measured from the marker's mean level, {visits.y.mean():.4g}" in str(model)
+        assert f"is measured from a typical level, {visits.y.mean():.4g}" in str(model)
     np.testing.assert_allclose(*values, rtol=1e-7)
+
+
+def test_a_product_with_a_covariate_reads_the_marker_itself():
+    event = bj.Event("Surv(stop, status) ~ x", SUBJECTS, name="death", association=bj.Association("value", by="t + x"))
+
+    def reading(i, t):
+        return (0.6 - 0.1 * t) * (value(i, t) - VISITS.y.mean()) + 0.2 * SUBJECTS.x[i] * value(i, t)
+
+    alpha = {"value(y)": 0.6, "value(y):t": -0.1, "value(y):x": 0.2}
+    assert_matches(bj.joint(MARKER, event, VISITS, time="t", knots=1), alpha, reading)
+
+
+def test_a_contrast_takes_the_whole_area():
+    """At time 3 the window holds 2 units of time, so an area of 290 is 290 - 2c above the mean level's."""
+    visits = VISITS.assign(y=VISITS.y + 140)
+    association = bj.Association("area", window=2, by="x")
+    model = bj.joint("y ~ t + (1 | id)", "Surv(stop, status) ~ x", visits, SUBJECTS, time="t", association=association)
+    fit = frozen(model, {("status", "x"): 0.4, "area(y, window=2):x": 0.05})
+    found = fit.contrast("x", values=[0, 1], at={"area(y, window=2)": 290, "t": 3})
+    assert found["median"].item() == pytest.approx(np.exp(0.4 + 0.05 * (290 - 2 * visits.y.mean())))
+
+
+def test_a_step_is_kept_however_few_the_distinct_times_are():
+    (event,) = (study := studies.whole_years(60, 0)).events
+    stated = replace(event, formula=event.formula + " + I(t > 2)")
+    implied = replace(event, association=bj.Association("value", by="I(t > 2)"))
+    for each in (stated, implied):
+        assert "γ·(I(t > 2), x)" in str(replace(study, events=[each]).model())
+
+
+def test_an_area_in_gap_time_gets_a_trend_and_does_not_depend_on_the_markers_zero():
+    """Everyone is followed for equally long, so the ends of follow-up could not show that a trend varies."""
+    (event,) = (study := studies.gap_time(60, 0)).events
+    rows = event.data[event.data.start < 3]
+    rows = rows.assign(stop=rows.stop.clip(upper=3), admitted=rows.admitted * (rows.stop <= 3))
+    found = []
+    for zero in (0, 140):
+        visits = study.visits[study.visits.t <= 3].assign(y=lambda own, zero=zero: own.y + zero)
+        own = replace(study, events=[replace(event, data=rows, association="area")], visits=visits)
+        found.append(own.model(correlated=False).fit_ml().parameters["admitted"][["x", "t", "area(y)"]])
+    np.testing.assert_allclose(*found, atol=1e-3)
 
 
 def test_an_area_from_the_mean_level_against_quad():

@@ -109,9 +109,13 @@ class _OfOneFormula:
         trajectory = TrajectoryInGraph(**vars(process.spec.trajectory_of(link, cohort)), data=self.covariates)
         matrices = link.kind.read(trajectory, self.subject, lagged)
         multipliers = [np.ones(len(self.time)), *(self.covariates.columns(link.by, self.frame) if link.by else [])]
-        return [partial(self._read, link, lagged, matrix, by) for by in multipliers for matrix in matrices]
+        return [
+            partial(self._read, link, lagged, matrix, by, from_zero)
+            for by, from_zero in zip(multipliers, link.from_zero(process.time_column), strict=True)
+            for matrix in matrices
+        ]
 
-    def _read(self, link: HazardLink, lagged: np.ndarray, matrix: Any, multiplier: Any, b: Any) -> Any:
+    def _read(self, link: HazardLink, lagged: np.ndarray, matrix: Any, multiplier: Any, from_zero: bool, b: Any) -> Any:
         """The matrix has the marker's fixed columns, its random ones, and those of its further factors."""
         marker = self.process.markers[link.marker]
         read = marker.part(link.kind.parameter)
@@ -123,8 +127,8 @@ class _OfOneFormula:
             shared = [matrix[j] * v for j, v in enumerate(further, fixed + len(terms))]
             shared += [pt.dot(self.theta[read.beta], matrix[:fixed])] if fixed else []
             terms += [each.reshape(self.shape) for each in shared]
-        if link.zero:
-            terms.append(-self.process.event.area_below_zero(link, self.time).reshape(self.shape))
+        if link.zero and from_zero:
+            terms.append(-self.process.event.reading_at_zero(link, self.time).reshape(self.shape))
         return multiplier.reshape(self.shape) * pt.add(*terms)
 
 

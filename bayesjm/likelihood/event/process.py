@@ -154,10 +154,14 @@ class EventProcess(Process, Hazards):
         plain = []
         for columns in link.kind.read(self.spec.trajectory_of(link, cohort), subject, lagged):
             plain.append([term for term in read.terms(list(columns), levels) if term.column.any()])
-        if link.zero:
-            plain[0].append(Term(-self.event.area_below_zero(link, time)))
-        multipliers = link.by.matrix(frame).T if link.by else ()
-        return plain + [[t._replace(column=t.column * by) for t in terms] for by in multipliers for terms in plain]
+        centred = [[*plain[0], Term(-self.event.reading_at_zero(link, time))]] if link.zero else plain
+        _, *from_zero = link.from_zero(self.time_column)
+        products = [
+            [term._replace(column=term.column * by) for term in terms]
+            for by, is_centred in zip(link.by.matrix(frame).T if link.by else (), from_zero, strict=True)
+            for terms in (centred if is_centred else plain)
+        ]
+        return centred + products
 
     def baseline_matrix(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """`Baseline.columns` at the frame's times, with the columns once for each stratum."""
@@ -338,7 +342,7 @@ class EventProcess(Process, Hazards):
         lines += [f"  {term} is per {unit}" for term, unit in units.items()]
         for link in (link for link in event.links if link.zero):
             (term,), *_ = self._association_terms(link)
-            lines.append(f"  {term} is measured from the marker's mean level, {link.zero:.4g}")
+            lines.append(f"  {term} is measured from a typical level, {link.zero:.4g}")
         return lines
 
     def _in_words(self, time: float) -> str:
