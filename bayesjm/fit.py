@@ -116,6 +116,7 @@ class Fit:
         """Return a new fit with longer chains, and warn if they have not converged. This fit stays as it is.
 
         Each chain goes on from its last draw by the same sampler, after a new warm-up. It also works after `load`.
+        Groups that were added to `idata` are not carried over, since they belong to the shorter chains.
 
         Parameters
         ----------

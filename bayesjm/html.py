@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING, Literal, NewType
@@ -47,6 +48,8 @@ td.short { overflow-wrap: normal; }
 # These classes keep Jupyter from reading a $ as the start of a formula.
 _NO_MATHS = "tex2jax_ignore mathjax_ignore"
 _SHORT_WORD = 16  # characters. A longer word may be broken, so that its table fits the page
+_ESTIMATES = "mean", "median", "estimate", "lower", "upper"
+_SMALLEST_ERROR = 1e-9  # as a share of the value. A smaller one is the rounding of a constant
 _FORMATS = {"r_hat": "{:.3f}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "p_value": "{:.3f}", "mcse": "{:.3f}"}
 
 
@@ -85,18 +88,31 @@ def lines(texts: Iterable[str]) -> Html:
 
 def readable(frame: pd.DataFrame) -> pd.DataFrame:
     """Numbers as text, to the digits that they deserve."""
+    errors = frame["sd"] if "sd" in frame else frame.get("se", pd.Series(0.0, frame.index))
 
     def text(column: pd.Series) -> pd.Series:
         if column.dtype.kind != "f":
             return column
-        layout = _FORMATS.get(str(column.name))
-        return column.map(lambda x: "" if pd.isna(x) else layout.format(x) if layout else _number(x))
+        if layout := _FORMATS.get(str(column.name)):
+            texts = map(layout.format, column)
+        else:
+            texts = map(_estimate, column, errors) if column.name in _ESTIMATES else map(_number, column)
+        return pd.Series(list(texts), column.index, object).mask(column.isna().to_numpy(), "")
 
     return frame.apply(text)
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 or value.is_integer() and abs(value) < 100 else f"{value:#.3g}"
+    """To three digits, or to a whole number if that has more."""
+    is_whole = 99.95 <= abs(value) < 1e9 or (value.is_integer() and abs(value) < 100)
+    return f"{value:,.0f}" if is_whole else f"{value:#.3g}"
+
+
+def _estimate(value: float, error: float) -> str:
+    """With more digits if `_number` would not reach the first of its error's, as for 140.03 ± 0.04."""
+    if not _SMALLEST_ERROR * abs(value) < error < abs(value) / 100:
+        return _number(value)
+    return f"{value:,.{max(-math.floor(math.log10(error)), 0)}f}"
 
 
 def table(frame: pd.DataFrame) -> Html:

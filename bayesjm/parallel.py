@@ -1,10 +1,13 @@
 """The one seam through which chains, replicates and studies run in parallel, and their progress bar."""
 
 import sys
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +40,11 @@ def run[Task, Result](
         yield from _run_on_dask(function, tasks, executor)
         return
     if executor is not None:
+        if not hasattr(executor, "map"):
+            raise TypeError(
+                f"executor must be a Dask client or a concurrent.futures.Executor, not a {type(executor).__name__}. "
+                "For a Dask cluster, pass Client(cluster)."
+            )
         yield from executor.map(function, list(tasks))
         return
     threads = ThreadPoolExecutor(cores or available_cores())
@@ -104,14 +112,31 @@ class _Progress(tqdm):
 
 
 class _Lines:
-    """Turns what tqdm would draw over and over into whole lines."""
+    """Turns what tqdm would draw over and over into a whole line now and then."""
+
+    def __init__(self) -> None:
+        self.silent_since = time.monotonic()
 
     def write(self, text: str) -> None:
-        if text.strip():
+        if text.strip() and time.monotonic() - self.silent_since >= _LONG:
             print(text.strip(), file=sys.stderr, flush=True)
+            self.silent_since = time.monotonic()
 
     def flush(self) -> None:
         pass
+
+
+_LINES_OF_JOB: ContextVar[_Lines | None] = ContextVar("lines", default=None)
+
+
+@contextmanager
+def one_job() -> Iterator[None]:
+    """The steps in the block count their time together, so that several short ones are not silent in a log."""
+    token = _LINES_OF_JOB.set(_Lines())
+    try:
+        yield
+    finally:
+        _LINES_OF_JOB.reset(token)
 
 
 def progress(total: int, description: str, shown: bool) -> _Progress:
@@ -119,7 +144,8 @@ def progress(total: int, description: str, shown: bool) -> _Progress:
     options: dict[str, Any] = {"bar_format": _BAR, "mininterval": 0.25, "delay": _SHORT}
     is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
     if shown and not is_notebook and not sys.stderr.isatty():
-        options = {"bar_format": _LINE, "mininterval": _LONG, "delay": _LONG, "file": _Lines()}
+        often = _LONG / 20  # by then a step can estimate its time
+        options = {"bar_format": _LINE, "mininterval": often, "delay": often, "file": _LINES_OF_JOB.get() or _Lines()}
     return _Progress(total=total, desc=description, disable=not shown, leave=False, miniters=1, smoothing=0, **options)
 
 

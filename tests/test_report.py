@@ -12,6 +12,7 @@ import pytest
 from scipy.special import expit
 
 import bayesjm as bj
+from bayesjm import html
 from bayesjm.inference.posterior import Posterior
 from bayesjm.report import sections, verdict
 from bayesjm.report.events import Risks, associations
@@ -332,3 +333,14 @@ def test_indicators_of_one_factor_are_never_1_together():
     assert read_focus(fit._posterior, None, None, None, show_ids=False).by == "odd"
     with pytest.raises(ValueError, match="levels of one factor"):
         findings(fit, by="b")
+
+
+def test_a_printed_estimate_has_the_digits_that_tell_it_from_its_limits():
+    rows = [[140.031, 0.039, 139.954, 140.108], [999.68, 0.154, 999.37, 999.97], [99.97, 20, 0.5, np.nan]]
+    shown = html.readable(pd.DataFrame(rows, columns=["mean", "sd", "lower", "upper"]))
+    expected = [
+        ["140.03", "0.0390", "139.95", "140.11"],
+        ["999.7", "0.154", "999.4", "1,000.0"],
+        ["100", "20", "0.500", ""],
+    ]
+    assert shown.to_numpy().tolist() == expected

@@ -186,7 +186,8 @@ def _cross(ax: Axes, names: list[str]) -> None:
 
 def _name(ax: Axes, ids: pd.Index, points: np.ndarray, score: np.ndarray, show_ids: bool) -> None:
     """Label the points of highest score, but for those that would overprint an earlier label."""
-    room = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [0.07, 0.04]
+    width = 0.016 * max([4, *(len(str(each)) for each in ids)])  # of the longest label, as a share of the axis
+    room = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [width, 0.04]
     named = np.empty((0, 2))
     for i in np.argsort(-score)[: _NAMED if show_ids else 0]:
         if not (np.abs(named - points[i]) < room).all(axis=1).any():

@@ -71,7 +71,7 @@ def test_thinned_effects_and_effects_on_disk(sleep_model, tmp_path, sampler):
     fit = sleep_model.fit(**SHORT, sampler=sampler, thin_effects=4, effects_file=tmp_path / "b.npy")
     assert fit.idata["posterior_effects"]["b"].equals(whole.isel(draw=slice(None, None, 4)))
     np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), whole[:, ::4])
-    with pytest.raises(FileExistsError):
+    with pytest.raises(FileExistsError, match="Choose another name"):
         sleep_model.fit(**SHORT, effects_file=tmp_path / "b.npy")
     np.testing.assert_array_equal(fit.random_effects(summary=False), whole[:, ::4])
 
@@ -147,6 +147,27 @@ def test_a_log_gets_no_bar_and_only_a_long_job_writes_to_it(sleep_model, capsys,
     assert {line.split(":")[0] for line in lines} == {"Pilot fit", "Sampling"}
 
 
+def test_the_steps_of_a_job_count_their_time_together(capsys, monkeypatch):
+    monkeypatch.setattr(parallel, "_LONG", 0.5)
+    with parallel.one_job():
+        for step in ("First", "Second"):
+            with parallel.progress(3, step, True) as bar:
+                for _ in range(3):
+                    time.sleep(0.1)
+                    bar.update()
+    assert "about" in capsys.readouterr().err
+
+
+def test_thinning_to_a_handful_of_draws_is_warned_of(sleep_model):
+    with pytest.warns(UserWarning, match="only 4 in all"):
+        sleep_model.fit(draws=100, tune=50, chains=2, thin_effects=50, random_seed=1, progressbar=False)
+
+
+def test_an_executor_of_the_wrong_kind(sleep_model):
+    with pytest.raises(TypeError, match=r"not a str. For a Dask cluster, pass Client\(cluster\)"):
+        sleep_model.fit(**SHORT, executor="dask")
+
+
 @pytest.mark.parametrize(
     "setting",
     [
@@ -155,6 +176,7 @@ def test_a_log_gets_no_bar_and_only_a_long_job_writes_to_it(sleep_model, capsys,
         {"target_accept": 1},
         {"thin_effects": -1},
         {"thin_effects": 0},
+        {"thin_effects": True},
         {"sampler": "gibbs"},
     ],
 )

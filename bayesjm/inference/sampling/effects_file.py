@@ -40,12 +40,14 @@ def writing(path: Path, shape: tuple[int, ...], remote: bool) -> Iterator[list[S
     Chains that may be on other machines get a file each, and these are joined at the end. All the room is taken
     first, so that a disk that fills up meanwhile does not cost the run.
     """
+    if path.exists():  # another fit may be reading it
+        raise FileExistsError(f"effects_file must be a new file, and {path.name!r} exists. Choose another name.")
     chains, *chain_shape = shape
     chain_size = 8 * math.prod(chain_shape)
     needed = chains * chain_size * (2 if remote else 1)
     require_room(path.parent, needed, "effects_file", "Choose another disk, or keep fewer draws with thin_effects=.")
     with ExitStack() as on_failure, ExitStack() as at_end:
-        with path.open("xb") as file:  # never an existing file: another fit may be reading it
+        with path.open("xb") as file:
             on_failure.callback(path.unlink)
             header = {"descr": np.dtype(float).str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)

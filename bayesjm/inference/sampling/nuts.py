@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from bayesjm import memory
+from bayesjm.errors import warn
 from bayesjm.inference.problem import Problem
 from bayesjm.inference.sampling import blocked
 from bayesjm.inference.sampling.choice import SAMPLERS, choose_sampler
@@ -18,12 +19,13 @@ from bayesjm.inference.sampling.density import State, WhitenedPosterior
 from bayesjm.inference.sampling.effects_file import Slot, writing
 from bayesjm.inference.sampling.nutpie_chain import STATISTICS as STATISTICS
 from bayesjm.inference.sampling.nutpie_chain import run_nuts
-from bayesjm.parallel import Seed, available_cores, progress, run
+from bayesjm.parallel import Seed, available_cores, one_job, progress, run
 
 _TRACE_BYTES = 400  # that nutpie and we hold for each step of a chain, warm-up included, apart from its parameters
 _CHAIN_BYTES = 10_000  # for a chain's task and results, however short it is
 _EFFECTS_BYTES = 2**30  # of draws of b_i, beyond which they are thinned unasked
 _FEWEST_KEPT = 20  # draws of b_i a chain, if there is room: with fewer, their mixing cannot be examined
+_FEWEST_FOR_INTERVALS = 100  # draws of b_i in all
 
 
 class Target(Protocol):
@@ -49,7 +51,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name in ("draws", "tune", "chains", "thin_effects"):
-            if not isinstance(value := getattr(self, name), int | np.integer) or value < 1:
+            value = getattr(self, name)
+            if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
                 raise ValueError(f"{name} must be a positive whole number, not {value!r}.")
             object.__setattr__(self, name, int(value))  # NumPy's integers overflow in products
         if not 0 < self.target_accept < 1:
@@ -97,6 +100,7 @@ def sample(
             'sampler="blocked" cannot be used with an edited graph, or with a prior that only the graph has, since '
             'such a graph may tie the subjects together. Use sampler="nuts".'
         )
+    _warn_of_few_effects(settings)
     first = earlier.settings.draws if earlier else 0
     seeds = np.random.default_rng(random_seed).integers(2**63, size=settings.chains).tolist()
     if earlier:  # the seed of the earlier draws must not give them again
@@ -106,7 +110,7 @@ def sample(
     shape = settings.chains, settings.kept, len(problem.cohort), len(problem.likelihood.layout.sd)
     effects = np.empty(0 if effects_file else shape)
     chains = []
-    with ExitStack() as stack:
+    with one_job(), ExitStack() as stack:
         homes: Sequence[Slot | np.ndarray] = list(effects)
         if effects_file:
             homes = stack.enter_context(writing(effects_file, shape, remote=executor is not None))
@@ -136,6 +140,15 @@ def sample(
         theta = np.concatenate([earlier.theta, theta], axis=1)
         statistics = {name: np.hstack([earlier.statistics[name], new]) for name, new in statistics.items()}
     return Draws(theta, effects, statistics, settings, sampler)
+
+
+def _warn_of_few_effects(settings: Settings) -> None:
+    kept = settings.chains * settings.kept
+    if kept < _FEWEST_FOR_INTERVALS <= settings.chains * settings.draws:
+        warn(
+            f"thin_effects={settings.thin_effects} keeps one draw of b_i in so many, which is only {kept} in all. "
+            "Intervals for a single subject will be too narrow. The population's parameters keep all their draws."
+        )
 
 
 def _after_earlier(home: Slot | np.ndarray, chain: int, earlier: Draws | None, settings: Settings) -> Slot | np.ndarray:
