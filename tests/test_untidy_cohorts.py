@@ -35,15 +35,23 @@ def test_a_baseline_that_cannot_absorb_the_mean_curve_is_reported(baseline, recw
             assert "is distorted" in str(estimate())
 
 
-@pytest.mark.parametrize(("kind", "missing", "given"), [("value", "x", "1"), ("area", "x + x:t", "x")])
-def test_an_interaction_that_rests_on_the_markers_zero_is_reported(kind, missing, given):
-    def printed(terms):
-        options = {"time": "t", "association": bj.Association(kind, by="x")}
-        far = VISITS.assign(y=VISITS.y + 140)
-        return str(bj.joint(MARKER, f"Surv(stop, status) ~ {terms}", far, SUBJECTS, **options).fit_ml())
+def with_interaction(kind, terms, zero=140, **options):
+    options |= {"time": "t", "association": bj.Association(kind, by="x")}
+    visits = VISITS.assign(y=VISITS.y + zero)
+    return bj.joint(MARKER, f"Surv(stop, status) ~ {terms}", visits, SUBJECTS, **options).fit_ml()
 
-    assert f"give the event's formula {missing}." in printed(given)
-    assert "distorted" not in printed(missing)
+
+def test_an_interaction_that_rests_on_the_markers_zero_is_reported():
+    assert "give the event's formula x." in str(with_interaction("value", "1"))
+    assert "distorted" not in str(with_interaction("value", "x"))
+    assert "give the event's formula x + x:t." in str(with_interaction("area", "x", baseline="weibull"))
+
+
+def test_with_the_default_baseline_an_areas_interaction_does_not_rest_on_it():
+    near, far = (with_interaction("area", "x", zero) for zero in (0, 140))
+    assert "distorted" not in str(far)
+    terms = ["x", "area(y)", "area(y):x"]
+    np.testing.assert_allclose(far.parameters["status"][terms], near.parameters["status"][terms], atol=1e-3)
 
 
 def test_age_as_the_time_scale():

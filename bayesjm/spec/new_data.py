@@ -121,7 +121,7 @@ def read_history(
         landmark = read_landmark(spec, landmark)
         times = visits.numbers(str(spec.time)) if len(visits) else np.zeros(0)
         duration = spec.event.duration if spec.event else _span(times)
-        visits = visits.take(~(is_after(times, landmark, duration)))
+        visits = visits.take(~is_after(times, landmark, duration))
     if not len(visits):
         visits = Table.of(pd.DataFrame({spec.group: np.zeros(0, int)}), "history")
     cohort = _with_fitted_levels(spec, assemble(plan, visits, tables)[0])
