@@ -19,7 +19,7 @@ from bayesjm.spec import options
 from bayesjm.spec.associations import EVERY_KIND
 from bayesjm.spec.baselines import BASELINES
 from bayesjm.spec.model import Association
-from bayesjm.spec.time_terms import is_step
+from bayesjm.spec.time_terms import has_trend
 
 MAX_EVENTS = 20
 MAX_STATES = 12
@@ -204,12 +204,8 @@ def _check_terms(
     """What the formulas alone rule out."""
     event = survival.formula
     factors = survival.covariates
-    for product in event.terms.products:
-        own = [factors[i] for i in product]
-        if own and not in_gap_time and all(factor.variables == (time,) for factor in own) and not is_step(own, time):
-            raise FormulaError(
-                f"The baseline hazard already depends on {time!r}: use it in interactions and steps only."
-            )
+    if not in_gap_time and has_trend(event.terms, time):
+        raise FormulaError(f"The baseline hazard already depends on {time!r}: use it in interactions and steps only.")
     if time in event.strata:
         raise FormulaError(f"strata() needs a column that is fixed for each subject, not {time!r}.")
     used = {*event.strata, *(name for factor in factors for name in factor.variables)}

@@ -27,6 +27,12 @@ def is_step(factors: Iterable[Expression], time: str) -> bool:
     return jumps and all(factor.variables == (time,) for factor in factors)
 
 
+def has_trend(terms: Terms, time: str) -> bool:
+    """Whether one of them is a function of time alone, with no jump."""
+    products = ([terms.factors[i] for i in product] for product in terms.products if product)
+    return any(all(factor.variables == (time,) for factor in own) and not is_step(own, time) for own in products)
+
+
 def with_steps(terms: Terms, modifiers: Iterable[Terms], time: str) -> Terms:
     """The event's terms, and the steps of its associations."""
     factors = {factor.text: factor for factor in terms.factors}
@@ -40,11 +46,9 @@ def with_steps(terms: Terms, modifiers: Iterable[Terms], time: str) -> Terms:
 
 
 def with_trend(terms: Terms, time: str) -> Terms:
-    """The event's terms, and a line in time unless they have a smooth function of time alone."""
-    for product in terms.products:
-        own = [terms.factors[i] for i in product]
-        if own and all(factor.variables == (time,) for factor in own) and not is_step(own, time):
-            return terms
+    """The event's terms, and a line in time unless they have a trend."""
+    if has_trend(terms, time):
+        return terms
     factors = tuple(dict.fromkeys([*terms.factors, column(time)]))
     return Terms(factors, (*terms.products, (factors.index(column(time)),)))
 
