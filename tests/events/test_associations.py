@@ -220,6 +220,24 @@ def test_what_makes_a_curve_in_time_does_not_depend_on_the_markers_zero(associat
     np.testing.assert_allclose(*values, rtol=1e-7)
 
 
+def test_a_variability_that_changes_is_measured_from_the_log_sd_against_quad():
+    association = bj.Association("variability", by="t")
+    event = bj.Event("Surv(stop, status) ~ x", SUBJECTS, name="death", association=association)
+
+    def reading(i, t):
+        return (1.2 - 0.1 * t) * (-0.5 + 0.2 * t + B[i, 2] - np.log(VISITS.y.std(ddof=0)))
+
+    alpha = {"variability(y)": 1.2, "variability(y):t": -0.1}
+    assert_matches(bj.joint(MARKER, event, VISITS, time="t", knots=1), alpha, reading)
+
+
+def test_the_area_of_a_count_is_measured_from_its_log_rate():
+    visits = VISITS.assign(y=np.round(1000 * np.exp(VISITS.y)), weeks=1 + VISITS.id % 3)
+    formulas = "y ~ t + offset(log(weeks)) + (1 | id)", "Surv(stop, status) ~ x"
+    model = bj.joint(*formulas, visits, SUBJECTS, time="t", family="poisson", association="area")
+    assert f"from a typical level, {np.log(visits.y.sum() / visits.weeks.sum()):.4g}" in str(model)
+
+
 def test_a_product_with_a_covariate_reads_the_marker_itself():
     event = bj.Event("Surv(stop, status) ~ x", SUBJECTS, name="death", association=bj.Association("value", by="t + x"))
 
